@@ -1,0 +1,21 @@
+"""Convert a trained model to a device's format, and show that it still computes the same thing."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from converters.errors import Refusal
+
+# These libraries read their telemetry switches once, when they are imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
+
+if TYPE_CHECKING:
+    from converters.api import convert, inspect, verify
+
+__all__ = ["Refusal", "convert", "inspect", "verify"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'converters' has no attribute {name!r}")
+    return getattr(importlib.import_module("converters.api"), name)

@@ -1,0 +1,84 @@
+"""The one list of formats, and what can be refused before any model is opened."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import shutil
+from typing import TYPE_CHECKING
+
+from converters.errors import Refusal
+from converters.formats.base import Format
+
+if TYPE_CHECKING:
+    from converters.options import Options
+
+# Each is a package beside this file, with a FORMAT. Menus and tables follow this order.
+NAMES = (
+    "litert",
+    "onnx",
+    "openvino",
+    "saved_model",
+    "pb",
+    "keras",
+    "h5",
+    "tfjs",
+    "coreml",
+    "tensorrt",
+    "edgetpu",
+    "cpp",
+    "nngen",
+)
+
+CALIBRATED = ("int8", "int16x8")
+
+
+def formats() -> list[Format]:
+    return [get(name) for name in NAMES]
+
+
+def get(name: str) -> Format:
+    """The format with this name or alias."""
+    if name in NAMES:
+        return importlib.import_module(f"converters.formats.{name}").FORMAT
+    for entry in map(get, NAMES):
+        if name in entry.aliases:
+            return entry
+    raise Refusal(f"There is no target {name!r}. Choose one of: {', '.join(NAMES)}.")
+
+
+def missing(entry: Format) -> str | None:
+    """What this machine lacks for a format and how to get it, or None."""
+    absent = [name for name in entry.modules if importlib.util.find_spec(name) is None]
+    absent += [name for name in entry.programs if shutil.which(name) is None]
+    if not absent:
+        return None
+    remedy = f"Install with: {entry.install}" if entry.install else "Install it and try again."
+    return f"{entry.title} needs {' and '.join(absent)}, which this machine lacks. {remedy}"
+
+
+def check(options: Options, *, toolchain: bool = True, quantized_source: bool = False) -> None:
+    """Refuse, with every cause at once, a request that cannot succeed.
+
+    Pass `toolchain=False` where another machine or a container will do the work. A source that is
+    already quantized brings its own ranges, so it needs no calibration data.
+    """
+    entry = get(options.target)
+    causes = []
+    if options.precision not in entry.precisions:
+        offered = ", ".join(entry.precisions)
+        causes.append(f"{entry.title} has no {options.precision} form. Choose one of: {offered}.")
+    elif options.precision in CALIBRATED and not (options.calibration or quantized_source):
+        causes.append(
+            f"{options.precision} needs calibration data to measure each layer's range. Give "
+            "about 100 typical inputs with --calibration: a folder of images, or an .npz."
+        )
+    if toolchain and (lack := missing(entry)):
+        causes.append(lack)
+    if entry.check:
+        try:
+            entry.check(options)
+        except Refusal as refusal:
+            causes.append(str(refusal))
+    if causes:
+        raise Refusal("\n".join(causes))

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from converters.formats.base import ModelFile, Written
 from converters.interface import Record, TensorSpec
+from converters.options import Options
 
 Verdict = Literal["verified", "replayed", "not_run", "mismatch"]
 View = Literal["classes", "boxes", "masks", "image", "embedding", "tensor"]
@@ -22,8 +24,9 @@ class ModelSummary(Record):
     latency_ms: float | None = None  # the median of the verification's calls, after the first
 
     @classmethod
-    def of(cls, format: str, path: Path) -> "ModelSummary":
+    def of(cls, model: ModelFile) -> "ModelSummary":
         """Describe a model file or folder, with the weights that lie beside it."""
+        format, path = model.format, model.path
         if path.is_dir():
             files = list(path.rglob("*"))
         elif format == "tfjs":
@@ -113,7 +116,7 @@ class Divergence(Record):
 
 class Report(Record):
     verdict: Verdict
-    summary: str  # one or two sentences that give the reason for the verdict
+    reason: str  # one or two sentences
     target: str
     precision: str = "fp32"
     inputs: list[TensorSpec] = []  # of the converted file, in source order
@@ -131,6 +134,7 @@ class Report(Record):
     options: dict[str, Any] = {}  # the recipe
     versions: dict[str, str] = {}
     timings: dict[str, float] = {}  # seconds per stage
+    files: list[str] = []  # what the conversion wrote into the result folder
 
     @property
     def exit_code(self) -> int:
@@ -145,3 +149,19 @@ class Report(Record):
         path = folder / REPORT_FILE
         path.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
         return path
+
+
+def unverified(
+    source: ModelFile, written: Written, options: Options, reason: str = "Verification was off."
+) -> Report:
+    """The report of a conversion whose result was not compared with its source."""
+    return Report(
+        verdict="not_run",
+        reason=reason,
+        target=options.target,
+        precision=options.precision,
+        inputs=written.inputs,
+        outputs=written.outputs,
+        source=ModelSummary.of(source),
+        converted=ModelSummary.of(written.model),
+    )

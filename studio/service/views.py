@@ -1,0 +1,148 @@
+"""What the service layer answers with: plain records, the same for pages and for REST."""
+
+import json
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+Item = TypeVar("Item")
+
+
+class View(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Page(View, Generic[Item]):
+    items: list[Item]
+    total: int
+
+
+class User(View):
+    id: str
+    name: str
+    admin: bool
+    disabled: bool
+    has_password: bool
+    created: datetime
+
+
+class Usage(View):
+    stored: int  # bytes
+    quota: int | None
+    active_jobs: int
+
+
+class Account(User, Usage):
+    """A user, as the admin sees them."""
+
+
+class Token(View):
+    id: str
+    name: str
+    created: datetime
+    last_used: datetime | None
+    expires: datetime | None
+
+
+class NewToken(Token):
+    secret: str  # shown once; only its hash is kept
+
+
+class File(View):
+    name: str  # a relative path with forward slashes
+    size: int
+
+
+class Upload(View):
+    """Files that were sent together: a model, or data such as inputs, images or labels."""
+
+    id: str
+    kind: Literal["model", "data"]
+    name: str
+    size: int
+    file_count: int
+    owner_name: str
+    mine: bool = False
+    shared: bool
+    created: datetime
+
+
+class Stage(View):
+    name: str
+    seconds: float  # so far, for the last stage of a running job
+
+
+class Job(View):
+    id: str
+    task: str
+    state: State
+    model: str | None  # the source's upload id. The upload may since have been deleted
+    model_name: str
+    target: str | None
+    precision: str | None
+    options: dict[str, Any]  # those that differ from the defaults; files are upload ids
+    files: dict[str, str]  # upload or job ids, by role
+    verdict: str | None
+    stage: str | None
+    progress: float  # the share of the current stage that is done
+    stages: list[Stage]
+    failure: Literal["refused", "crash", "memory", "time", "disk", "internal"] | None
+    error: str | None  # why it failed or was cancelled
+    sandbox: str
+    worker: str | None
+    attempt: int
+    reused_from: str | None
+    size: int  # of the result folder
+    owner_name: str
+    mine: bool = False
+    shared: bool
+    created: datetime
+    started: datetime | None
+    finished: datetime | None
+    path: Path | None = Field(None, exclude=True)  # the result folder, once it is done
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("queued", "running")
+
+    @cached_property
+    def report(self) -> Any:
+        """The result's report.json, which is what the task's function returned; else None."""
+        if self.path is None:
+            return None
+        return json.loads((self.path / "report.json").read_bytes(), parse_constant=lambda _: None)
+
+
+class Target(View):
+    name: str
+    title: str
+    summary: str
+    precisions: list[str]
+    unavailable: str | None  # why the workers cannot write it, with the remedy
+
+
+class Worker(View):
+    id: str
+    sandbox: str
+    alive: bool
+    devices: list[dict[str, Any]]  # the fields of `studio.jobs.sandbox.Device`
+    started: datetime
+    heartbeat: datetime
+
+
+class QueueEntry(View):
+    """An unfinished job as the admin sees it, which is without its model's name."""
+
+    id: str
+    task: str
+    state: State
+    target: str | None
+    stage: str | None
+    owner_name: str
+    worker: str | None
+    device: str | None
+    created: datetime

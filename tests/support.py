@@ -17,7 +17,7 @@ def shared(path):
 
 
 def onnx_model(text, opset=18, **weights):
-    """A graph in ONNX's text syntax. A weight is an array, or a shape to fill with seeded values."""
+    """A graph in ONNX text. A weight is an array, or a shape to fill with seeded values."""
     header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1, "acme" : 1]>'
     model = onnx.parser.parse_model(header + text)
     used = {""} | {node.domain for node in model.graph.node}

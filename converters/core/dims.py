@@ -35,7 +35,7 @@ class Sym:
             return Sym(self.names, self.factor, self.offset + int(other))
         if other.names == self.names:
             return _term(self.names, self.factor + other.factor, self.offset + other.offset)
-        return opaque("+", *sorted((self, other), key=str))
+        return opaque("Add", *sorted((self, other), key=str))
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, Sym):
@@ -47,15 +47,17 @@ class Sym:
         if not isinstance(other, Sym):
             if other and self.factor % other == 0:
                 return Sym(self.names, self.factor // int(other), self.offset // int(other))
-            return opaque("//", self, other)
+            return opaque("floor_div", self, other)
+        if self == other:
+            return 1
         a, b = self._product(), other._product()
         if a.factor % b.factor or Counter(b.names) - Counter(a.names):
-            return opaque("//", self, other)
+            return opaque("floor_div", self, other)
         names = tuple(sorted((Counter(a.names) - Counter(b.names)).elements()))
-        return Sym(names, a.factor // b.factor) if names else a.factor // b.factor
+        return _monomial(names, a.factor // b.factor)
 
     def __rfloordiv__(self, other: int) -> Dim:
-        return opaque("//", other, self)
+        return opaque("floor_div", other, self) if other else 0
 
     def __sub__(self, other: Dim) -> Dim:
         return self + other * -1
@@ -67,7 +69,7 @@ class Sym:
     __rmul__ = __mul__
 
     def _product(self) -> Sym:
-        return opaque("sum", self) if self.offset else self
+        return opaque("Add", Sym(self.names, self.factor), self.offset) if self.offset else self
 
 
 Dim: TypeAlias = int | Sym
@@ -78,9 +80,50 @@ def _term(names: tuple[str, ...], factor: int, offset: int) -> Dim:
     return Sym(names, factor, offset) if factor else offset
 
 
-def opaque(*expression: object) -> Sym:
-    """A size that we cannot simplify, but that is the same wherever the expression is."""
-    return Sym(("?" + hashlib.blake2s(repr(expression).encode(), digest_size=8).hexdigest(),))
+def _monomial(names: tuple[str, ...], factor: int) -> Dim:
+    """Undoes `Sym._product` where a sum is all that is left."""
+    if len(names) == 1 and isinstance(names[0], Expression) and names[0].op == "Add":
+        return (names[0].operands[0] + names[0].operands[1]) * factor
+    return Sym(names, factor) if names else factor
+
+
+class Expression(str):
+    """The name of a size that we cannot simplify. It remembers how to compute the size."""
+
+    op: str
+    operands: tuple[Dim, ...]
+
+
+def opaque(op: str, *operands: Dim) -> Sym:
+    """A size that is the same wherever the same op is applied to the same operands."""
+    key = repr((op, [(d.names, d.factor, d.offset) if isinstance(d, Sym) else d for d in operands]))
+    name = Expression("?" + hashlib.blake2s(key.encode(), digest_size=8).hexdigest())
+    name.op, name.operands = op, operands
+    return Sym((name,))
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The size that results where two sizes meet in a broadcasting op."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int) and isinstance(b, int):
+        raise Unsupported(f"sizes {a} and {b} do not broadcast")
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    return opaque("broadcast", *sorted({*_broadcast_of(a), *_broadcast_of(b)}, key=str))
+
+
+def _broadcast_of(size: Sym) -> tuple[Dim, ...]:
+    name = size.names[0]
+    nested = size == Sym((name,)) and isinstance(name, Expression) and name.op == "broadcast"
+    return name.operands if nested and isinstance(name, Expression) else (size,)
+
+
+def named(label: str) -> Sym:
+    """An input's size. Exporters reuse labels for unequal sizes, so a label proves nothing."""
+    return Sym((f"{label or '?'}#{next(_fresh)}",))
 
 
 def unknown() -> Sym:
@@ -99,4 +142,5 @@ def declared(size: Dim) -> int | str | None:
     """A size as a model's interface states it: a number, the source's own name, or unnamed."""
     if not isinstance(size, Sym):
         return size
-    return size.names[0] if size == Sym(size.names[:1]) and size.names[0][0] != "?" else None
+    label = size.names[0].rpartition("#")[0]
+    return label if size == Sym(size.names[:1]) and label and label[0] != "?" else None

@@ -1,0 +1,61 @@
+"""Walks over an ONNX model's protobuf messages."""
+
+from collections.abc import Iterator
+
+import onnx
+from converters.interface import TensorSpec
+from onnx import AttributeProto, TensorProto
+
+Body = onnx.GraphProto | onnx.FunctionProto
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attr.g for attr in node.attribute if attr.type == AttributeProto.GRAPH]
+
+
+def bodies(model: onnx.ModelProto) -> Iterator[tuple[Body, int]]:
+    """Every graph and function of a model, with how deeply it is nested."""
+    pending: list[tuple[Body, int]] = [(body, 0) for body in (*model.functions, model.graph)]
+    while pending:
+        body, depth = pending.pop()
+        yield body, depth
+        pending += [(graph, depth + 1) for node in body.node for graph in subgraphs(node)]
+
+
+def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
+    """Every stored tensor: initializers and attributes, sparse or dense, at any depth."""
+    for body, _ in bodies(model):
+        if isinstance(body, onnx.GraphProto):
+            yield from body.initializer
+            for sparse in body.sparse_initializer:
+                yield from (sparse.values, sparse.indices)
+        for node in body.node:
+            for attr in node.attribute:
+                if attr.type == AttributeProto.TENSOR:
+                    yield attr.t
+                elif attr.type == AttributeProto.SPARSE_TENSOR:
+                    yield from (attr.sparse_tensor.values, attr.sparse_tensor.indices)
+                elif attr.type == AttributeProto.TENSORS:
+                    yield from attr.tensors
+
+
+def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """The inputs that a caller must feed. Older files list their weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+def opset(model: onnx.ModelProto) -> int:
+    """The version of the standard ops, or 0 where the model names none."""
+    versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    return max(versions, default=0)
+
+
+def spec(value: onnx.ValueInfoProto) -> TensorSpec:
+    tensor = value.type.tensor_type
+    shape: list[int | str | None] = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    ]
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or TensorProto.FLOAT)
+    return TensorSpec(name=value.name, shape=shape, dtype=dtype.name)

@@ -1,0 +1,162 @@
+"""Parse an ONNX file once, and check it. External weights stay on disk."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+from google.protobuf.message import DecodeError
+
+import onnx
+from converters.errors import Refusal
+from converters.formats.base import ModelFile
+from converters.formats.onnx import protos
+from converters.hub import Hub
+from converters.intake import companions
+from onnx import TensorProto
+
+if TYPE_CHECKING:
+    from converters.options import Options
+
+OLDEST_OPSET = 7
+MAX_NODES = 500_000  # with every function inlined
+MAX_NESTING = 16
+MAX_TENSOR_ELEMENTS = 1 << 33
+MAX_RANK = 32
+
+_PACKED_BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2}
+_TYPES = {number: name for name, number in TensorProto.DataType.items() if number}
+
+
+def read(model: ModelFile, options: Options) -> Hub:
+    hub = parse(model.path)
+    if (version := protos.opset(hub.proto)) < OLDEST_OPSET:
+        raise Refusal(
+            f"{model.path.name!r} uses ONNX opset {version}, and {OLDEST_OPSET} is the oldest that "
+            "can be run. Export it again, or raise its opset with onnx.version_converter."
+        )
+    return hub
+
+
+def parse(path: Path) -> Hub:
+    """A model whose graph is within the limits and whose weights are all there."""
+    proto = onnx.ModelProto()
+    try:
+        proto.ParseFromString(path.read_bytes())
+    except DecodeError as error:
+        raise _damaged(path, "its bytes do not parse, or its graphs nest too deeply") from error
+    _check_size(proto, path)
+    _check_interface(proto.graph, path)
+    _check_tensors(proto, path)
+    return Hub(proto, path.parent.absolute())
+
+
+def stored_bytes(tensor: TensorProto) -> int:
+    itemsize = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    bits = _PACKED_BITS.get(_TYPES[tensor.data_type], 8 * itemsize)
+    return (math.prod(tensor.dims) * bits + 7) // 8
+
+
+def _damaged(path: Path, fault: str) -> Refusal:
+    return Refusal(f"{path.name!r} is a damaged ONNX model: {fault}. Download or export it again.")
+
+
+def _over_limit(path: Path, fault: str) -> Refusal:
+    return Refusal(f"{path.name!r} {fault}, which is the limit. Export the model in parts.")
+
+
+def _check_size(proto: onnx.ModelProto, path: Path) -> None:
+    if max(depth for _, depth in protos.bodies(proto)) > MAX_NESTING:
+        raise _over_limit(path, f"nests graphs more than {MAX_NESTING} deep")
+    functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def count(body: protos.Body, depth: int) -> int:
+        if depth > 4 * MAX_NESTING:
+            raise _over_limit(path, f"nests functions more than {4 * MAX_NESTING} deep")
+        total = len(body.node)
+        for node in body.node:
+            if (key := (node.domain, node.op_type, node.overload)) in functions:
+                if key not in sizes:
+                    sizes[key] = count(functions[key], depth + 1)
+                total += sizes[key]
+            total += sum(count(graph, depth + 1) for graph in protos.subgraphs(node))
+        return total
+
+    if count(proto.graph, 0) > MAX_NODES:
+        raise _over_limit(path, f"has more than {MAX_NODES:,} nodes")
+
+
+def _check_interface(graph: onnx.GraphProto, path: Path) -> None:
+    if not graph.output:
+        raise _damaged(path, "its graph has no outputs")
+    for value in (*graph.input, *graph.output):
+        if not isinstance(value.name, str):  # protobuf gives bytes where they are not UTF-8
+            raise _damaged(path, f"the name {value.name!r} is not text")
+        if value.type.WhichOneof("value") not in ("tensor_type", None):
+            raise Refusal(
+                f"{value.name!r} in {path.name!r} is a sequence, a map or an optional value. "
+                "Export the model with plain tensors as its inputs and outputs."
+            )
+        if value.type.tensor_type.elem_type not in (0, *_TYPES):
+            raise _damaged(path, f"{value.name!r} has an unknown type")
+
+
+def _check_tensors(proto: onnx.ModelProto, path: Path) -> None:
+    needed: Counter[str] = Counter()
+    locations = []
+    for tensor in protos.tensors(proto):
+        dims = list(tensor.dims)
+        if tensor.data_type not in _TYPES or len(dims) > MAX_RANK or min(dims, default=0) < 0:
+            raise _damaged(path, f"tensor {tensor.name!r} has an impossible type or shape")
+        if math.prod(size or 1 for size in dims) > MAX_TENSOR_ELEMENTS:
+            fault = f"has a tensor, {tensor.name!r}, of more than {MAX_TENSOR_ELEMENTS:,} elements"
+            raise _over_limit(path, fault)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            location, end = _extent(tensor, path)
+            needed[location.value] = max(needed[location.value], end)
+            locations.append(location)
+    files = {name: _weights_file(path, name) for name in needed}
+    if absent := [name for name, file in files.items() if file is None]:
+        raise companions.missing(path, absent)
+    for name, end in needed.items():
+        companions.check_weights(path.parent / str(files[name]), end)
+    for location in locations:
+        location.value = str(files[location.value])
+
+
+def _extent(tensor: TensorProto, path: Path) -> tuple[onnx.StringStringEntryProto, int]:
+    """The entry that names an external tensor's file, and where in that file the tensor ends."""
+    entries = {entry.key: entry for entry in tensor.external_data}
+    size = stored_bytes(tensor)
+    try:
+        offset = int(entries["offset"].value) if "offset" in entries else 0
+        length = int(entries["length"].value) if "length" in entries else size
+    except ValueError as error:
+        raise _damaged(path, f"the place of tensor {tensor.name!r} is not a number") from error
+    name = entries["location"].value if "location" in entries else None
+    if not isinstance(name, str) or not name or "\0" in name or offset < 0 or length < size:
+        raise _damaged(path, f"the place of tensor {tensor.name!r} does not fit its shape")
+    return entries["location"], offset + size
+
+
+def _weights_file(model: Path, location: str) -> Path | None:
+    """The file that a location means, relative to the model's folder."""
+    relative = PurePosixPath(location.replace("\\", "/"))
+    if relative.is_absolute() or ".." in relative.parts:
+        raise companions.outside(model, location)
+    # Files that were uploaded one by one have lost their subfolders.
+    for folder in (model.parent / relative.parent, model.parent):
+        if not os.path.isdir(folder):  # noqa: PTH112  (Path.is_dir raises on an overlong name)
+            continue
+        file = companions.find_named(relative.name, folder.iterdir())
+        if file and file.is_file():
+            # A model hub's cache links both the model and its weights into one other folder.
+            homes = (model.parent.resolve(), model.resolve().parent)
+            if not any(file.resolve().is_relative_to(home) for home in homes):
+                raise companions.outside(model, location)
+            return file.relative_to(model.parent)
+    return None

@@ -1,0 +1,155 @@
+"""Run an ONNX file in ONNX Runtime."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+import onnx
+from converters.formats.base import Feed, ModelFile, Runner
+from converters.formats.declared import with_saved
+from converters.formats.onnx import protos, session
+from converters.formats.onnx.read import parse
+from converters.hub import Hub
+from converters.interface import METADATA_KEY, Provenance
+from converters.options import Options
+
+# Where each op that gives quantized integers has their scale. The zero point follows it.
+_SCALE_INPUT = {
+    "QuantizeLinear": 1,
+    "QLinearConcat": 0,
+    "QGemm": 7,
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), 6),
+    **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearSoftmax"), 3),
+    **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu"), 3),
+}
+_KEEPS_SCALE = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "MaxPool", "Resize"}
+
+
+def load(model: ModelFile, options: Options) -> Runner:
+    return OnnxRunner(model.path, options)
+
+
+class OnnxRunner(Runner):
+    """`run` has the runtime's default optimisations; `reference` and `trace` have none."""
+
+    runtime = f"ONNX Runtime {ort.__version__}"
+
+    def __init__(self, path: Path, options: Options) -> None:
+        self._path, self._options = path, options
+        proto = self._read().proto
+        stored = {entry.key: entry.value for entry in proto.metadata_props}.get(METADATA_KEY)
+        self.provenance = Provenance.model_validate_json(stored) if stored else None
+        self.inputs = [*map(protos.spec, protos.real_inputs(proto.graph))]
+        self.outputs = [*map(protos.spec, proto.graph.output)]
+        if self.provenance:
+            self.inputs = with_saved(self.inputs, self.provenance.inputs)
+            self.outputs = with_saved(self.outputs, self.provenance.outputs)
+        self._names = [
+            name
+            for node in proto.graph.node
+            if node.op_type != "Constant"
+            for name in filter(None, node.output)
+        ]
+        external = any(tensor.external_data for tensor in protos.tensors(proto))
+        changed = options.cut_inputs or options.cut_outputs or (external and not stored)
+        self._by_path = not changed and path.suffix != ".ort"
+        self._cuda = options.device == "nvidia" and session.CUDA in ort.get_available_providers()
+        self._traced: tuple[frozenset[str], ort.InferenceSession, dict[str, Any]] | None = None
+
+    def run(self, feed: Feed) -> Feed:
+        return _call(self._default, feed, [spec.name for spec in self.outputs])
+
+    def reference(self, feed: Feed) -> Feed:
+        return _call(self._literal, feed, [spec.name for spec in self.outputs])
+
+    def tensor_names(self) -> list[str]:
+        return self._names
+
+    def trace(self, feed: Feed, names: Collection[str]) -> Feed:
+        if not names:
+            return {}
+        if not self._traced or not self._traced[0].issuperset(names):
+            hub = self._read()
+            graph = hub.proto.graph
+            added = sorted(set(names) - {value.name for value in graph.output})
+            graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
+            self._traced = frozenset(names), session.start_literal(hub), _quantization(hub)
+        _, tracer, quantization = self._traced
+        values = _call(tracer, feed, list(names))
+        for name in values.keys() & quantization.keys():
+            scale, zero_point = quantization[name]
+            values[name] = (values[name].astype(np.float32) - zero_point) * scale
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def op_times(self, feed: Feed) -> list[tuple[str, str, float]]:
+        calls, suffix = 5, "_kernel_time"
+        with tempfile.TemporaryDirectory() as folder:
+            settings = ort.SessionOptions()
+            settings.enable_profiling = True
+            settings.profile_file_prefix = str(Path(folder, "profile"))
+            profiled = self._start(settings)
+            for _ in range(calls):
+                _call(profiled, feed, [spec.name for spec in self.outputs])
+            events = json.loads(Path(profiled.end_profiling()).read_bytes(), strict=False)
+        durations: dict[tuple[str, str], list[float]] = {}
+        for event in events:
+            if event["name"].endswith(suffix):
+                key = event["name"].removesuffix(suffix), event["args"]["op_name"]
+                durations.setdefault(key, []).append(event["dur"] / 1000)
+        # A node inside a loop runs many times in each call.
+        return [(*key, float(np.median(ms)) * len(ms) / calls) for key, ms in durations.items()]
+
+    @cached_property
+    def _default(self) -> ort.InferenceSession:
+        started = self._start(None)
+        self.device = "NVIDIA GPU" if session.CUDA in started.get_providers() else "CPU"
+        return started
+
+    @cached_property
+    def _literal(self) -> ort.InferenceSession:
+        return session.start_literal(self._read())
+
+    def _start(self, settings: ort.SessionOptions | None) -> ort.InferenceSession:
+        model = self._path if self._by_path else self._read()
+        return session.start(model, settings, cuda=self._cuda)
+
+    def _read(self) -> Hub:
+        """Parsed anew for each session, so that no copy of the weights stays in memory."""
+        hub = parse(self._path)
+        if not (self._options.cut_inputs or self._options.cut_outputs):
+            return hub
+        from converters.prepare import cut
+
+        return cut(hub, self._options)
+
+
+def _call(started: ort.InferenceSession, feed: Feed, names: list[str]) -> Feed:
+    arrays = {name: np.asarray(array, order="C") for name, array in feed.items()}
+    return dict(zip(names, started.run(names, arrays), strict=True))
+
+
+def _quantization(hub: Hub) -> dict[str, tuple[float, float]]:
+    """The scale and zero point of each tensor that is quantized as a whole."""
+    graph = hub.proto.graph
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    found = {}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            constants[node.output[0]] = node.attribute[0].t
+        elif node.op_type in _SCALE_INPUT:
+            names = [name for name in node.input[_SCALE_INPUT[node.op_type] :][:2] if name]
+            values = [hub.array(constants[name]) for name in names if name in constants]
+            if names and len(values) == len(names) and values[0].size == 1:
+                scale, zero_point, *_ = [float(value.item()) for value in values] + [0.0]
+                found[node.output[0]] = scale, zero_point
+        elif node.op_type in _KEEPS_SCALE and node.input[0] in found:
+            found[node.output[0]] = found[node.input[0]]
+    return found

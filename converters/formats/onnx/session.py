@@ -1,0 +1,48 @@
+"""Start ONNX Runtime sessions."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnxruntime as ort
+
+from converters.formats.onnx import protos
+from converters.hub import Hub
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+_INTEGER_PRODUCTS = {"QLinearConv", "QLinearMatMul", "QGemm", "ConvInteger", "MatMulInteger"}
+
+
+def start(
+    model: Hub | Path, settings: ort.SessionOptions | None = None, *, cuda: bool = False
+) -> ort.InferenceSession:
+    """A session with the runtime's own defaults, but for `settings`."""
+    settings = settings or ort.SessionOptions()
+    settings.log_severity_level = 4  # every error is raised, too
+    # A spinning thread pool would take the cores from the runtime that is timed next.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    providers = [(CUDA, {"use_tf32": "0"}), CPU] if cuda else [CPU]
+    if isinstance(model, Path):
+        return ort.InferenceSession(model, settings, providers, enable_fallback=0)
+    folder_key = "session.model_external_initializers_file_folder_path"
+    settings.add_session_config_entry(folder_key, str(model.folder))
+    content = model.proto.SerializeToString()
+    return ort.InferenceSession(content, settings, providers, enable_fallback=0)
+
+
+def start_literal(hub: Hub) -> ort.InferenceSession:
+    """A session that computes each node as it is written.
+
+    The runtime's rewrites can change results: it fuses Q/DQ into integer kernels, for one.
+    """
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    ops = {node.op_type for body, _ in protos.bodies(hub.proto) for node in body.node}
+    if ops & _INTEGER_PRODUCTS:
+        # Without VNNI, x86 integer kernels saturate. The cure is a rewrite of the second level.
+        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        settings.add_session_config_entry("session.x64quantprecision", "1")
+        settings.add_session_config_entry("session.disable_quant_qdq", "1")
+        settings.add_session_config_entry("optimization.disable_specified_optimizers", "Pad_Fusion")
+    return start(hub, settings)

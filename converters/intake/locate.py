@@ -1,0 +1,180 @@
+"""Find the one model among the files, folders and archives that a user gave."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from converters.errors import Refusal
+from converters.formats import registry
+from converters.formats.base import ModelFile
+from converters.intake import archives, companions
+from converters.intake.sniff import Finding, sniff
+
+MAX_NESTING = 2  # a tar.gz inside a zip is common on model hubs
+
+_MODEL_SUFFIXES = {".onnx", ".xml", ".pb", ".keras", ".h5", ".hdf5", ".tflite"}
+_WEIGHTS_NAME = re.compile(r"(?i).*(\.bin|[._]data|\.index|\.data-\d+-of-\d+)")
+_SOURCES = "ONNX, OpenVINO IR (.xml with .bin), SavedModel, frozen .pb, .keras, .h5 and .tflite"
+
+
+@contextmanager
+def open_model(paths: str | os.PathLike[str] | Iterable[str | Path]) -> Iterator[ModelFile]:
+    """The model that these paths hold. What had to be unpacked for it is deleted on exit.
+
+    Its path is a folder for `saved_model` and `coreml`, and the main file otherwise. The files
+    that were given are never changed.
+    """
+    given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
+    if not given:
+        raise Refusal(f"No model was given. These can be read: {_SOURCES}.")
+    with ExitStack() as cleanup:
+        try:
+            model = _locate([Path(os.path.normpath(p.absolute())) for p in given], cleanup, 0)
+        except OSError as error:
+            name = Path(error.filename or given[0]).name
+            raise Refusal(
+                f"{name!r} cannot be read: {error.strerror}. Check its path and its permissions."
+            ) from error
+        yield model
+
+
+def _locate(given: list[Path], cleanup: ExitStack, depth: int) -> ModelFile:
+    files = list(dict.fromkeys(file for path in given for file in _files(path)))
+    bundles = {root: model for file in files for root, model in _bundle(file)}
+    models = [model for root, model in bundles.items() if bundles.keys().isdisjoint(root.parents)]
+    findings = {file: sniff(file) for file in files if bundles.keys().isdisjoint(file.parents)}
+    found = _without_parts(
+        [
+            ModelFile(finding.format, file)
+            for file, finding in findings.items()
+            if finding.format and finding.format != "archive"
+        ]
+    )
+    if len(models + found) > 1:
+        raise _several(models + found)
+    if models or found:
+        return models[0] if models else _arrange(found[0], files, cleanup)
+    packed = [file for file, finding in findings.items() if finding.format == "archive"]
+    if not packed:
+        raise _no_model(given, findings)
+    if depth == MAX_NESTING or len(packed) > 1:
+        raise Refusal(
+            f"{packed[0].name!r} is one of several archives, or lies deep inside others. "
+            "Unpack the one that holds the model, and give its files."
+        )
+    folder = _scratch(cleanup) / packed[0].name
+    folder.mkdir()
+    archives.extract(packed[0], folder)
+    loose = [file for file in files if file not in packed]
+    return _locate([folder, *loose], cleanup, depth + 1)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        if path.stat() and not path.is_file():
+            raise Refusal(f"{path.name!r} is a pipe or a device. Save the model to a file first.")
+        return [path]
+    files = []
+    for file in path.rglob("*"):
+        if file.is_file() and not archives.is_litter(file.relative_to(path)):
+            files.append(file)
+        if len(files) > archives.MAX_MEMBERS:
+            raise Refusal(f"{path.name!r} holds too many files to search. Give the model itself.")
+    return sorted(files)
+
+
+def _bundle(file: Path) -> list[tuple[Path, ModelFile]]:
+    """The Core ML package or the result folder that this file describes, and its model."""
+    root = file.parent
+    if file.name == "Manifest.json" and (root / "Data/com.apple.CoreML").is_dir():
+        return [(root, ModelFile("coreml", root))]
+    if file.name != "report.json":
+        return []
+    try:
+        converted = json.loads(file.read_bytes())["converted"]
+        format, name = converted["format"], converted["file"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return []  # another tool's report
+    listed = [path for path in root.iterdir() if path.name == name]
+    if format not in registry.NAMES or not listed:
+        return []
+    if listed[0].is_file():
+        companions.layout(format, listed[0], [])  # refuses a result that has lost a file
+    return [(root, ModelFile(format, listed[0]))]
+
+
+def _without_parts(models: list[ModelFile]) -> list[ModelFile]:
+    """A SavedModel's assets and metadata may look like models themselves."""
+    folders = [model.path.parent for model in models if model.format == "saved_model"]
+    return [
+        model
+        for model in models
+        if not any(
+            model.path.parent in (folder / "assets", folder / "variables")
+            or model.path == folder / "keras_metadata.pb"
+            for folder in folders
+        )
+    ]
+
+
+def _arrange(model: ModelFile, files: list[Path], cleanup: ExitStack) -> ModelFile:
+    """The model where it lies or, if its runtime would not find its files there, a copy."""
+    others = [file for file in files if file != model.path]
+    layout = dict(companions.layout(model.format, model.path, others))
+    folder = model.path.parent
+    if model.format == "onnx" and any(folder not in file.parents for file in others):
+        # Only a parse tells which files it needs, so all of them go beside it.
+        layout |= {file.name: file for file in others if file.name not in layout}
+    if any(folder / name != file for name, file in layout.items()):
+        import shutil
+
+        folder = _scratch(cleanup) / folder.name
+        for name, file in layout.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, folder / name)
+    main = "." if model.format == "saved_model" else next(iter(layout))
+    return ModelFile(model.format, folder / main)
+
+
+def _scratch(cleanup: ExitStack) -> Path:
+    import tempfile
+
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="modelport-")))
+
+
+def _several(models: list[ModelFile]) -> Refusal:
+    root = os.path.commonpath([model.path.parent for model in models])
+    names = ", ".join(repr(str(model.path.relative_to(root))) for model in models[:10])
+    return Refusal(f"There are {len(models)} models here: {names}. Give one at a time.")
+
+
+def _no_model(given: list[Path], findings: dict[Path, Finding]) -> Refusal:
+    """Speaks first of the files whose names say that they were meant to be the model."""
+    meant = [file for file in findings if file.suffix.lower() in _MODEL_SUFFIXES]
+    faults = [
+        f"{file.name!r} {fault}"
+        for file in meant or findings
+        if (fault := findings[file].fault or _unknown(file, bool(meant) or len(findings) == 1))
+    ]
+    if faults:
+        return Refusal("\n".join(faults[:5]))
+    return Refusal(f"There is no model in {given[0].name!r}. These can be read: {_SOURCES}.")
+
+
+def _unknown(file: Path, was_meant: bool) -> str | None:
+    if _WEIGHTS_NAME.fullmatch(file.name):
+        return (
+            "looks like the weights of a model whose graph is missing. Give it together with its "
+            ".xml, .onnx or saved_model.pb file."
+        )
+    if was_meant:
+        return (
+            "is not a model in a known format, or it is truncated or damaged. Download or export "
+            f"it again. These can be read: {_SOURCES}."
+        )
+    return None

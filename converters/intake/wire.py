@@ -1,0 +1,70 @@
+"""Tell the protobuf formats apart by their top-level fields, without reading their contents."""
+
+from __future__ import annotations
+
+from typing import IO, NamedTuple
+
+_VARINT, _BYTES = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_MAX_FIELDS = 500_000
+
+
+class Field(NamedTuple):
+    number: int
+    kind: int
+    start: int
+    end: int
+
+
+def protobuf_format(file: IO[bytes], size: int) -> tuple[str, int] | None:
+    """Which model a protobuf file holds, and how many bytes its fields say that it has."""
+    fields = _fields(file, 0, size)
+    if not fields:
+        return None
+    kinds = {field.number: field.kind for field in fields}
+    first, needed = fields[0], fields[-1].end
+    if kinds.get(1) == _VARINT and kinds.get(7) == _BYTES and max(kinds) < 100:
+        return "onnx", needed
+    if kinds == {1: _VARINT, 2: _BYTES} and _opens_with(file, fields[1], 1):
+        return "saved_model", needed
+    if kinds.get(1) == _BYTES and max(kinds) <= 5 and _opens_with(file, first, 1, 2):
+        return "pb", needed
+    if kinds.get(1) == _VARINT and kinds.get(2) == _BYTES and 200 <= max(kinds) <= 3000:
+        return "mlmodel", needed
+    if first.number == 1 and kinds.get(100) == _BYTES:
+        return "caffe", needed
+    return None
+
+
+def _opens_with(file: IO[bytes], message: Field, *numbers: int) -> bool:
+    inner = _fields(file, message.start, message.end, len(numbers))
+    return [(field.number, field.kind) for field in inner] == [(n, _BYTES) for n in numbers]
+
+
+def _fields(file: IO[bytes], start: int, end: int, limit: int = _MAX_FIELDS) -> list[Field]:
+    """The well-formed fields that a message starts with. The last may run past `end`."""
+    fields: list[Field] = []
+    while start < end and len(fields) < limit:
+        file.seek(start)
+        tag = _varint(file)
+        if tag is None or tag < 8:
+            break
+        kind = tag & 7
+        value = _varint(file) if kind in (_VARINT, _BYTES) else _FIXED_SIZES.get(kind)
+        if value is None:
+            break
+        start = file.tell() + (0 if kind == _VARINT else value)
+        fields.append(Field(tag >> 3, kind, file.tell(), start))
+    return fields
+
+
+def _varint(file: IO[bytes]) -> int | None:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = file.read(1)
+        if not byte:
+            break
+        value |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return value
+    return None

@@ -1,0 +1,1 @@
+"""Everything that users see in the browser: thin Streamlit pages over the service layer."""

@@ -1,0 +1,50 @@
+"""The two pieces of the studio that need JavaScript."""
+
+from collections.abc import Callable
+from typing import Any
+
+import streamlit as st
+
+from studio.pages.theme import ASSETS
+
+
+def _asset(name: str) -> str:
+    return (ASSETS / name).read_text(encoding="utf-8")
+
+
+_picker = st.components.v2.component(
+    "picker", html='<div class="mp-picker"></div>', js=_asset("picker.js"), isolate_styles=False
+)
+_uploader = st.components.v2.component(
+    "uploader", html=_asset("uploader.html"), css=_asset("uploader.css"), js=_asset("uploader.js")
+)
+
+
+def _callback(key: str, trigger: str, function: Callable[[str], Any] | None) -> Callable[[], None]:
+    def fire() -> None:
+        value = st.session_state[key][trigger]
+        if function and value is not None:
+            function(value)
+
+    return fire
+
+
+def picker(html: str, key: str, on_pick: Callable[[str], Any] | None = None) -> str | None:
+    """Show a table or cards from `markup.parts`, and give the `data-pick` that was just chosen."""
+    callback = _callback(key, "picked", on_pick)
+    return _picker(data={"html": str(html)}, key=key, on_picked_change=callback)["picked"]
+
+
+def uploader(
+    url: str,
+    title: str,
+    hint: str,
+    key: str,
+    on_upload: Callable[[str], Any],
+    *,
+    large: bool = False,
+    folders: bool = True,
+) -> None:
+    """A drop zone that streams to `url`, and calls `on_upload` with the id that comes back."""
+    data = {"url": url, "title": title, "hint": hint, "large": large, "folders": folders}
+    _uploader(data=data, key=key, on_uploaded_change=_callback(key, "uploaded", on_upload))

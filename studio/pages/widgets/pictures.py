@@ -1,0 +1,49 @@
+"""Images, with captions and boxes, in a row."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import streamlit as st
+from PIL import Image
+
+from studio.pages.widgets.markup import parts
+
+LONGEST_SIDE = 640
+
+
+@dataclass(frozen=True)
+class Frame:
+    corners: Sequence[float]  # left, top, right, bottom, as shares of the picture
+    label: str
+    tone: str
+
+    @property
+    def inset(self) -> str:
+        left, top, right, bottom = np.clip(self.corners, 0, 1)
+        return f"{top:.2%} {1 - right:.2%} {1 - bottom:.2%} {left:.2%}"
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image.Image
+    caption: str
+    frames: Sequence[Frame] = ()
+
+    @property
+    def coarse(self) -> bool:
+        """Whether to show its pixels as squares, since smoothing so few would only blur them."""
+        return max(self.image.size) <= 128
+
+    @property
+    def url(self) -> str:
+        image, encoded = self.image.convert("RGB"), io.BytesIO()
+        image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        image.save(encoded, "PNG", compress_level=1)
+        return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+
+
+def show(*pictures: Picture, small: bool = False) -> None:
+    st.html(parts.pictures(pictures, small))

@@ -1,0 +1,40 @@
+"""Numbers, sizes and times, as people read them."""
+
+import math
+from collections.abc import Iterable
+
+import humanize
+
+ABSENT = "\N{EN DASH}"
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    return ABSENT if value is None else f"{value:.{digits}g}"
+
+
+def size(count: int | None) -> str:
+    return ABSENT if count is None else humanize.naturalsize(count)
+
+
+def milliseconds(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    return f"{value:,.0f} ms" if value >= 100 else f"{value:.3g} ms"
+
+
+def decibels(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    return "exact" if value == math.inf else f"{value:.1f} dB"
+
+
+def shape(dims: Iterable[int | str | None] | None) -> str:
+    if dims is None:
+        return ABSENT
+    return f" {TIMES} ".join("?" if dim is None else str(dim) for dim in dims) or "scalar"
+
+
+def count(amount: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith(("s", "x")) else "s")
+    return f"{amount:,} {noun if amount == 1 else plural}"

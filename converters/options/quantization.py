@@ -20,5 +20,8 @@ class QuantizationOptions(OptionGroup):
         "float", description="The type of an int8 model's inputs and outputs."
     )
     per_channel: bool = Field(True, description="Give each output channel its own weight scale.")
+    integer_only: bool = Field(
+        False, description="Keep no layer in float for accuracy, as an integer accelerator needs."
+    )
     keep_float: list[str] = Field([], description="Source layers to leave in higher precision.")
     dequantize: bool = Field(False, description="Turn a quantized source back to float.")

@@ -1,0 +1,206 @@
+"""One input's values across all samples, read one sample at a time."""
+
+from __future__ import annotations
+
+import math
+import re
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from converters.data.files import Entry
+from converters.data.images import ImageInput, require_image_input, upright_size
+from converters.errors import Refusal
+from converters.interface import TensorSpec
+from converters.options.preprocessing import Preprocessing
+
+_SEQUENCE = re.compile(r"seq|time|len|frame|step|^t$", re.IGNORECASE)
+_PROBED = 16  # samples looked at to tell pixels from values that are ready for the model
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    read: Callable[[], NDArray[Any]]
+
+
+Column: TypeAlias = list[Cell]
+
+
+def image_column(
+    entries: Sequence[Entry], spec: TensorSpec, recipe: Preprocessing, notes: list[str]
+) -> Column:
+    from PIL.Image import DecompressionBombError
+
+    image = require_image_input(spec, recipe)
+    sizes, damaged = {}, []
+    for entry in entries:
+        try:
+            with entry.open() as file:
+                sizes[entry] = upright_size(file)
+        except (OSError, SyntaxError, DecompressionBombError):
+            damaged.append(str(entry.path))
+    if damaged:
+        notes.append(f"Left out {len(damaged)} unreadable image(s), such as {damaged[0]!r}.")
+    size = image.size(next(iter(sizes.values()), None))
+
+    def read(entry: Entry) -> NDArray[Any]:
+        with entry.open() as file:
+            return image.read(file, size)
+
+    return [Cell(str(entry.path), partial(read, entry)) for entry in sizes]
+
+
+class StoredArray:
+    """An .npy stream, of which only the asked-for part is ever in memory."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self._stream: IO[bytes] | None = None
+        with entry.open() as stream:
+            old = npy.read_magic(stream) == (1, 0)
+            header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+            self.shape, self._fortran, self.dtype = header(stream)
+            self._start = stream.tell()
+        if self.dtype.kind not in "fiub" or 0 in self.shape:
+            raise Refusal(
+                f"{entry.path} holds {self.dtype} values of shape {list(self.shape)}. "
+                "Save a plain array of numbers that is not empty."
+            )
+
+    def part(self, index: int, shape: tuple[int, ...]) -> NDArray[Any]:
+        """The `index`th run of `shape` elements."""
+        count = math.prod(shape)
+        if self._fortran:
+            with self.entry.open() as whole:
+                return npy.read_array(whole).ravel()[index * count :][:count].reshape(shape).copy()
+        # A compressed stream can only be read forwards, so it stays open from part to part.
+        stream = self._stream or self.entry.open()
+        stream.seek(self._start + index * count * self.dtype.itemsize)
+        data = stream.read(count * self.dtype.itemsize)
+        more = isinstance(stream, zipfile.ZipExtFile) and (index + 1) * count < math.prod(
+            self.shape
+        )
+        self._stream = stream if more else stream.close()
+        if len(data) != count * self.dtype.itemsize:
+            raise Refusal(f"{self.entry.path} is cut short. Save or upload it again.")
+        return np.frombuffer(data, self.dtype).reshape(shape)
+
+
+def array_column(stored: StoredArray, spec: TensorSpec, split: bool, notes: list[str]) -> Column:
+    """`split` makes one sample of each entry along a dynamic leading axis."""
+    rank = len(spec.shape)
+    perms = [tuple(range(rank))]
+    if rank in (3, 4):
+        lead = (0,) * (rank - 3)
+        perms += [(*lead, rank - 1, rank - 3, rank - 2), (*lead, rank - 2, rank - 1, rank - 3)]
+    for perm in perms:
+        wanted = [spec.shape[perm.index(axis)] for axis in range(rank)]
+        if (shape := _sample_shape(stored.shape, wanted, split)) is None:
+            continue
+        if perm != perms[0]:
+            if not {1, 3, 4} & {shape[-1], shape[-3]}:
+                continue
+            notes.append(f"The arrays for {spec.name!r} were transposed to the model's layout.")
+        count = math.prod(stored.shape) // math.prod(shape)
+        return [
+            Cell(f"{stored.entry.path}[{i}]", partial(_read_part, stored, i, shape, perm))
+            for i in range(count)
+        ]
+    raise Refusal(
+        f"{stored.entry.path} has shape {list(stored.shape)} for input {spec.name!r}, which takes "
+        f"{spec.shape}. Save samples of that shape, stacked along the first axis."
+    )
+
+
+def has_open_batch(spec: TensorSpec) -> bool:
+    size = spec.shape[0] if len(spec.shape) > 1 else 1
+    return not isinstance(size, int) and not _SEQUENCE.search(size or "")
+
+
+def _read_part(
+    stored: StoredArray, index: int, shape: tuple[int, ...], perm: tuple[int, ...]
+) -> NDArray[Any]:
+    return stored.part(index, shape).transpose(perm)
+
+
+def _sample_shape(
+    held: tuple[int, ...], wanted: list[int | str | None], split: bool
+) -> tuple[int, ...] | None:
+    """The shape of one sample in an array that holds one, a stack of them, or one long batch."""
+    shape = held
+    if len(held) == len(wanted) + 1:
+        shape = held[1:]
+    elif len(held) == len(wanted) - 1:
+        shape = (1, *held)
+    elif wanted and len(held) == len(wanted):
+        batch = wanted[0] if isinstance(wanted[0], int) else 1 if split else held[0]
+        shape = (batch, *held[1:]) if 0 < batch <= held[0] else held
+    fits = len(shape) == len(wanted) and all(
+        size == want for size, want in zip(shape, wanted, strict=True) if isinstance(want, int)
+    )
+    return shape if fits else None
+
+
+def as_model_input(
+    column: Column, spec: TensorSpec, recipe: Preprocessing, notes: list[str]
+) -> Column:
+    """Arrays of pixels go through the recipe. Any others only take the input's type."""
+    image = ImageInput.of(spec, recipe) if np.dtype(spec.dtype).kind == "f" else None
+    unit = _pixel_unit(column, spec, recipe, notes) if image else None
+
+    def read(cell: Cell) -> NDArray[Any]:
+        values = cell.read()
+        if values.dtype.kind == "f" and np.isnan(values).any():
+            raise Refusal(f"Sample {cell.name} has NaN in {spec.name!r}. Leave that sample out.")
+        if image and unit:
+            return image.from_pixels(values.astype(np.float32) * unit)
+        if spec.scale and values.dtype.kind == "f":
+            limits = np.iinfo(spec.dtype)
+            stored = np.rint(values / spec.scale) + (spec.zero_point or 0)
+            values = stored.clip(limits.min, limits.max)
+        cast = values.astype(spec.dtype, order="C")
+        if cast.dtype.kind != "f" and not np.array_equal(cast, values):
+            raise Refusal(
+                f"Sample {cell.name} has values that input {spec.name!r}, of type {spec.dtype}, "
+                f"cannot hold. Save it as {spec.dtype}."
+            )
+        return cast
+
+    return [Cell(cell.name, partial(read, cell)) for cell in column]
+
+
+def _pixel_unit(
+    column: Column, spec: TensorSpec, recipe: Preprocessing, notes: list[str]
+) -> float | None:
+    """What takes these arrays to 0..255, or None if they are not pixels that await the recipe."""
+    low, high, whole, is_bytes = math.inf, -math.inf, True, True
+    for cell in column[:_PROBED]:
+        values = cell.read()
+        low, high = min(low, float(values.min())), max(high, float(values.max()))
+        whole = whole and not np.any(values.astype(np.float64) % 1)
+        is_bytes = is_bytes and values.dtype == np.uint8
+    in_bytes = low >= 0 and 16 < high <= 255
+    if is_bytes or (recipe.normalizes and in_bytes):
+        notes.append(f"The arrays for {spec.name!r} were read as pixels in 0..255, and scaled.")
+        return 1.0
+    if recipe.normalizes and low >= 0 and high <= 1:
+        notes.append(f"The arrays for {spec.name!r} were read as pixels in 0..1, and scaled.")
+        return 255.0
+    if recipe.normalizes:
+        notes.append(
+            f"The arrays for {spec.name!r} span {low:.3g}..{high:.3g}, so they are normalised "
+            "already: the mean and std were not applied a second time."
+        )
+    elif in_bytes and whole:
+        notes.append(
+            f"The arrays for {spec.name!r} look like pixels in 0..255, and were used as they are. "
+            "If the model expects another range, give --preset, or --mean and --std."
+        )
+    return None

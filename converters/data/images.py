@@ -1,0 +1,141 @@
+"""The preprocessing recipe, applied: from an image file to a model's input and back."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from converters.errors import Refusal
+from converters.interface import TensorSpec
+from converters.options.preprocessing import Preprocessing
+
+SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})  # fmt: skip
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def read_pixels(file: Any, height: int, width: int, mode: str, resize: str) -> Any:
+    """An image as [height, width, channels] in 0..255."""
+    import numpy as np
+    from PIL import Image, ImageOps
+
+    with Image.open(file) as opened:
+        image = ImageOps.exif_transpose(opened)
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
+        image = Image.fromarray((np.asarray(image) // 257).astype("uint8"))
+    if image.has_transparency_data and mode != "RGBA":
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    fit: Any = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}[resize]
+    image = fit(image.convert(mode), (width, height), Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(height, width, -1)
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    """A model input that images can fill, with the recipe for it."""
+
+    spec: TensorSpec
+    axis: int  # of the channels
+    recipe: Preprocessing
+
+    @classmethod
+    def of(cls, spec: TensorSpec, recipe: Preprocessing) -> ImageInput | None:
+        """None unless exactly one end of the last three axes can be the channels."""
+        rank = len(spec.shape)
+        if rank not in (3, 4) or spec.dtype == "bool":
+            return None
+        for sizes in ((3,), (1, 4)):
+            axes = [axis for axis in (rank - 3, rank - 1) if spec.shape[axis] in sizes]
+            if axes:
+                return cls(spec, axes[0], recipe) if len(axes) == 1 else None
+        return None
+
+    @property
+    def channels(self) -> int:
+        return int(self.spec.shape[self.axis] or 0)
+
+    @property
+    def order(self) -> list[int]:
+        """The pixel channel behind each of the model's channels. It is its own inverse."""
+        channels = list(range(self.channels))
+        return channels[2::-1] + channels[3:] if self.recipe.is_bgr else channels
+
+    def size(self, fallback: tuple[int, int] | None = None) -> tuple[int, int]:
+        """Height and width: the model's, then the recipe's, then `fallback`."""
+        first = len(self.spec.shape) - 3
+        declared = [n for a, n in enumerate(self.spec.shape) if a >= first and a != self.axis]
+        given = self.recipe.image_size or fallback or (0, 0)
+        height, width = (n if isinstance(n, int) else given[i] for i, n in enumerate(declared))
+        return height, width
+
+    def affine(self) -> tuple[list[float], list[float]]:
+        if np.dtype(self.spec.dtype).kind == "f":
+            return self.recipe.affine(self.channels)
+        if self.spec.scale and self.recipe.normalizes:
+            gain, offset = np.divide(self.recipe.affine(self.channels), self.spec.scale)
+            return gain.tolist(), (offset + (self.spec.zero_point or 0)).tolist()
+        return [1.0] * self.channels, [-128.0 * (self.spec.dtype == "int8")] * self.channels
+
+    def read(self, file: IO[bytes], size: tuple[int, int]) -> NDArray[Any]:
+        """One image, as the model takes it. A batch of a fixed size is filled with copies."""
+        pixels = read_pixels(file, *size, _MODES[self.channels], self.recipe.resize)
+        if len(self.spec.shape) == 4:
+            batch = self.spec.shape[0]
+            pixels = np.repeat(pixels[None], batch if isinstance(batch, int) else 1, 0)
+        return self.from_pixels(np.moveaxis(pixels, -1, self.axis))
+
+    def from_pixels(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """Apply the recipe to RGB pixels in 0..255 that have the model's layout."""
+        gain, offset = np.array(self.affine(), np.float32)
+        values = (np.moveaxis(pixels, self.axis, -1) * gain + offset)[..., self.order]
+        if np.dtype(self.spec.dtype).kind != "f":
+            limits = np.iinfo(self.spec.dtype)
+            values = np.clip(np.rint(values), limits.min, limits.max)
+        return np.ascontiguousarray(np.moveaxis(values, -1, self.axis), self.spec.dtype)
+
+    def to_pixels(self, values: NDArray[Any]) -> NDArray[np.float32]:
+        """Undo the recipe: what a model with its preprocessing folded in would be given."""
+        gain, offset = np.array(self.affine(), np.float32)
+        pixels = (np.moveaxis(values, self.axis, -1)[..., self.order] - offset) / gain
+        return np.ascontiguousarray(np.moveaxis(pixels, -1, self.axis), np.float32)
+
+    def snippet(self, function: str = "preprocess") -> str:
+        """Python source of a function from an image's path to this input. Needs numpy and Pillow."""
+        height, width = self.size((224, 224))
+        gain, offset = self.affine()
+        values = f"(pixels * np.float32({gain}) + np.float32({offset}))[..., {self.order}]"
+        if np.dtype(self.spec.dtype).kind != "f":
+            limits = np.iinfo(self.spec.dtype)
+            values = f"np.rint({values}).clip({limits.min}, {limits.max})"
+        batch = "[None]" * (len(self.spec.shape) == 4)
+        dtype = np.dtype(self.spec.dtype).name
+        return (
+            f"from typing import Any\n\nimport numpy as np\n\n\n{inspect.getsource(read_pixels)}\n\n"
+            f"def {function}(path):\n"
+            f"    pixels = read_pixels(path, {height}, {width}, {_MODES[self.channels]!r}, "
+            f"{self.recipe.resize!r})\n"
+            f"    values = {values}\n"
+            f"    return np.moveaxis(values{batch}, -1, {self.axis}).astype({dtype!r}, order='C')\n"
+        )
+
+
+def require_image_input(spec: TensorSpec, recipe: Preprocessing) -> ImageInput:
+    if image := ImageInput.of(spec, recipe):
+        return image
+    raise Refusal(
+        f"Input {spec.name!r} has shape {spec.shape}, so it is not clear how an image would fill "
+        "it. Give its values as an .npy or .npz file, or fix its shape with --shape."
+    )
+
+
+def upright_size(file: IO[bytes]) -> tuple[int, int]:
+    """An image's height and width. It is decoded, so that a damaged file shows here."""
+    from PIL import Image, ImageOps
+
+    with Image.open(file) as image:
+        width, height = ImageOps.exif_transpose(image).size
+    return height, width

@@ -1,0 +1,43 @@
+"""What a target can do with integers, as data. Each format's package states its own."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# They carry the weights and nearly all the arithmetic.
+PRODUCTS = frozenset({"Conv", "ConvTranspose", "Linear", "MatMul"})
+# They move, pick or average values, so an integer kernel keeps its input's scale.
+SAME_SCALE = frozenset(
+    {"Reshape", "Transpose", "Slice", "Split", "Concat", "Pad", "Gather", "Expand"}
+    | {"MaxPool", "AveragePool", "Resize", "ReduceMax", "ReduceMin", "Max", "Min"}
+)
+# They have an integer kernel in most runtimes, and lose little by it.
+COMMON = (
+    PRODUCTS
+    | SAME_SCALE
+    | {"Add", "Sub", "Mul", "ReduceMean", "Softmax"}
+    | {"Relu", "Clip", "LeakyRelu", "PRelu", "HardSwish", "Sigmoid", "Tanh"}
+)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Where Q/DQ pairs go, and in what form."""
+
+    # The core ops that have an integer kernel. Any other stays float.
+    ops: frozenset[str] = COMMON
+    # "around": an integer op's inputs and outputs are all quantized, after any Relu or Clip.
+    # "inputs": only the inputs of products and residual sums are; the runtime fuses the rest.
+    placement: Literal["around", "inputs"] = "around"
+    activations: Literal["int8", "uint8"] = "int8"
+    # Every zero point is 0.
+    symmetric: bool = False
+    # A bias is int32, at the input's scale times the weights'. Otherwise it stays float.
+    integer_bias: bool = True
+    # Sigmoid, Tanh, Softmax and LogSoftmax have the output scales that LiteRT prescribes.
+    fixed_scales: bool = False
+    # The device has no float unit: every op in `ops` is integer, whatever that costs.
+    pure: bool = False
+    # Weights have one scale for each tensor, whatever the options ask.
+    per_tensor: bool = False
+    # fp16 means: "weights" are stored as float16 behind a Cast, or values are "typed" float16.
+    half: Literal["weights", "typed"] = "weights"

@@ -1,0 +1,154 @@
+"""Samples as people have them, and the ways in which they are wrong."""
+
+import io
+import json
+import tracemalloc
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from converters.data import calibration_split, holds_ranges, open_samples
+from converters.data.images import ImageInput
+from converters.errors import Refusal
+from converters.interface import TensorSpec
+from converters.options import Options
+
+RNG = np.random.default_rng(0)
+
+
+def spec(name="x", shape=(1, 3, 6, 8), dtype="float32"):
+    return TensorSpec(name=name, shape=list(shape), dtype=dtype)
+
+
+def pixels(*shape):
+    return RNG.integers(0, 256, shape, np.uint8)
+
+
+def from_arrays(folder, inputs, options=None, save=np.savez, **arrays):
+    save(folder / "data.npz", **arrays)
+    return open_samples(folder / "data.npz", inputs, options or Options())
+
+
+def test_images_of_every_kind_with_strays(tmp_path):
+    photo = pixels(6, 8, 3)
+    Image.fromarray(photo).save(tmp_path / "a.png")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(photo)).save(tmp_path / "b_rotated.png", exif=exif)
+    Image.fromarray(np.full((30, 11), 51, np.uint8)).save(tmp_path / "c_grey.JPG")
+    Image.new("RGBA", (5, 5), (9, 9, 9, 0)).save(tmp_path / "d_clear.png")
+    Image.fromarray(np.full((6, 8), 51 * 257, np.uint16)).save(tmp_path / "e_deep.png")
+    (tmp_path / "broken.jpg").write_bytes(b"not a photo")
+    (tmp_path / "Thumbs.db").write_bytes(b"")
+    samples = open_samples(tmp_path, [spec()], Options())
+    plain, rotated, grey, clear, deep = (feed["x"] for feed in samples)
+    np.testing.assert_allclose(plain[0], photo.transpose(2, 0, 1) / 255, atol=1e-6)
+    np.testing.assert_array_equal(rotated, plain)
+    np.testing.assert_allclose([grey, clear / 5, deep], 0.2, atol=0.01)
+    assert "broken.jpg" in " ".join(samples.notes) and "Thumbs.db" in " ".join(samples.notes)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 6, 8), ("n", 6, 8, 3), (3, 6, 8)])
+@pytest.mark.parametrize("resize", ["stretch", "crop", "pad"])
+def test_one_recipe_serves_zip_preview_and_snippet(tmp_path, shape, resize):
+    Image.fromarray(pixels(20, 9, 3)).save(tmp_path / "a.png")
+    with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
+        archive.write(tmp_path / "a.png", "photos/a.png")
+        archive.writestr("__MACOSX/photos/._a.png", "")
+    recipe = Options(preset="imagenet", channel_order="bgr", resize=resize)
+    samples = open_samples(tmp_path / "photos.zip", [spec(shape=shape)], recipe)
+    scope = {}
+    exec(ImageInput.of(spec(shape=shape), recipe).snippet(), scope)
+    np.testing.assert_array_equal(scope["preprocess"](tmp_path / "a.png"), samples[0]["x"])
+    assert Image.open(io.BytesIO(samples.preview())).size == (128, 128)
+
+
+def test_mean_and_std_are_rgb_whatever_the_channel_order(tmp_path):
+    Image.new("RGB", (8, 6), (255, 0, 51)).save(tmp_path / "a.png")
+    recipe = Options(mean=[0.5, 0, 0.1], std=[0.25, 1, 0.1], channel_order="bgr")
+    values = open_samples(tmp_path, [spec()], recipe)[0]["x"]
+    np.testing.assert_allclose(values[0, :, 0, 0], [1, 0, 2], atol=1e-5)
+
+
+def test_a_mean_in_pixel_units_is_refused():
+    with pytest.raises(ValueError, match="divide both by 255"):
+        Options(mean=[123.7, 116.3, 103.5])
+
+
+@pytest.mark.parametrize("form", [lambda p: p, lambda p: p / 255, lambda p: p.astype("f")])
+def test_pixels_in_any_unit_and_layout_give_the_same_input(tmp_path, form):
+    photos = pixels(4, 6, 8, 3)
+    samples = from_arrays(tmp_path, [spec()], Options(preset="signed"), any_key=form(photos))
+    assert len(samples) == 4 and samples[2]["x"].dtype == np.float32
+    expected = photos[2].transpose(2, 0, 1) / 127.5 - 1
+    np.testing.assert_allclose(samples[2]["x"][0], expected, atol=1e-6)
+
+
+def test_data_is_never_normalised_twice(tmp_path):
+    ready = RNG.normal(size=(4, 3, 6, 8))
+    samples = from_arrays(tmp_path, [spec()], Options(preset="imagenet"), x=ready)
+    np.testing.assert_array_equal(samples[3]["x"][0], ready[3].astype("f"))
+    assert "second time" in samples.notes[0]
+
+
+def test_unscaled_pixels_are_pointed_out(tmp_path):
+    samples = from_arrays(tmp_path, [spec()], x=pixels(4, 3, 6, 8).astype("f"))
+    assert "0..255" in samples.notes[0] and samples.describe()["inputs"][0]["max"] > 250
+
+
+def test_several_inputs_stacked_batched_or_shared(tmp_path):
+    inputs = [spec("ids", (1, "n"), "int64"), spec("state", (2, 1, 5)), spec("rate", (), "int64")]
+    ids, state = RNG.integers(0, 9, (3, 7), np.int32), RNG.normal(size=(3, 2, 1, 5))
+    samples = from_arrays(tmp_path, inputs, ids=ids, state=np.asfortranarray(state), rate=8)
+    last = samples[2]
+    assert len(samples) == 3 and last["rate"].shape == () and last["rate"] == 8
+    assert last["ids"].dtype == np.int64 and last["ids"].tolist() == [ids[2].tolist()]
+    np.testing.assert_array_equal(last["state"], state[2].astype("f"))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"a": np.ones((4, 2))}, "no data for input 'b'"),
+        ({"a": np.ones((4, 2)), "b": np.ones((3, 2))}, "different numbers"),
+        ({"a": np.ones((4, 5)), "b": np.ones((4, 2))}, r"shape \[4, 5\]"),
+        ({"a": np.full((4, 2), np.nan), "b": np.ones((4, 2))}, "NaN"),
+        ({"a": np.ones((4, 2)), "b": np.full((4, 2), 0.5)}, "cannot hold"),
+        ({"a": np.array([{}]), "b": np.ones((4, 2))}, "plain array"),
+    ],
+)
+def test_wrong_arrays_are_refused_with_the_cause(tmp_path, arrays, cause):
+    with pytest.raises(Refusal, match=cause):
+        list(from_arrays(tmp_path, [spec("a", (1, 2)), spec("b", (1, 2), "int32")], **arrays))
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.npy", "a.png", "a.zip"])
+def test_damaged_files_are_refused(tmp_path, name):
+    (tmp_path / name).write_bytes(b"damaged")
+    with pytest.raises(Refusal, match=name):
+        open_samples(tmp_path / name, [spec()], Options())
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_memory_is_flat_in_the_number_of_samples(tmp_path, save):
+    data = np.arange(1000, dtype="f")[:, None].repeat(10_000, 1)
+    samples = from_arrays(tmp_path, [spec(shape=("batch", 10_000))], save=save, x=data)
+    tracemalloc.start()
+    firsts = [int(feed["x"][0, 0]) for feed in samples]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert firsts == list(range(1000)) and peak < data.nbytes / 20
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 23])
+def test_held_out_samples_are_apart_and_keep_their_labels(tmp_path, count):
+    np.save(tmp_path / "x.npy", np.arange(count, dtype="f")[:, None])
+    (tmp_path / "labels.json").write_text(json.dumps(list(range(count))))
+    options = Options(calibration=tmp_path / "x.npy", labels=tmp_path / "labels.json")
+    learnt, held = calibration_split(options, [spec(shape=(1, 1))])
+    assert sorted(learnt.labels + held.labels) == list(range(count))
+    assert [feed["x"].item() for feed in held] == held.labels
+    assert len(held) == (max(count // 5, 1) if count > 1 else 0)
+    assert not holds_ranges(tmp_path / "x.npy")

@@ -1,0 +1,167 @@
+"""How far one tensor is from another. Only numpy is needed."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from converters.report import OutputComparison
+
+Array: TypeAlias = NDArray[Any]
+Series: TypeAlias = Sequence[Array]  # one tensor, over several samples
+
+MAX_DB = 200.0  # stands for "identical", as JSON has no infinity
+SMALLEST_SLICE = 1e-3  # no slice is measured against less than this share of the tensor's peak
+THIN = 32  # a slice with fewer values than this can be small by chance
+SENTINEL = 9e3  # masks such as -1e4 and -1e9 are not a tensor's scale
+GROUP_GAP = 8  # slices whose peaks differ by this factor hold different kinds of value
+SCORE_ERROR = 0.02  # below this, an error in scores beside much larger values is no loss
+
+
+def widen(reference: Array, result: Array) -> tuple[Array, Array]:
+    """Both in float64, with zeros where either is not finite or both hold one mask constant."""
+    a, b = np.asarray(reference, np.float64), np.asarray(result, np.float64)
+    usable = np.isfinite(a) & np.isfinite(b)
+    usable &= (a > -SENTINEL) | (a != b)
+    return (a, b) if usable.all() else (np.where(usable, a, 0), np.where(usable, b, 0))
+
+
+def stacks(*series: Series) -> Iterator[tuple[Array, ...]]:
+    """The samples of each shape, stacked along a new first axis."""
+    by_shape: dict[tuple[int, ...], list[int]] = {}
+    for index, array in enumerate(series[0]):
+        if array.size:
+            by_shape.setdefault(array.shape, []).append(index)
+    for indices in by_shape.values():
+        yield tuple(np.stack([arrays[index] for index in indices]) for arrays in series)
+
+
+def energy(array: Array) -> float:
+    flat = array.ravel()
+    return float(np.einsum("i,i->", flat, flat))
+
+
+def decibels(signal: float, noise: float) -> float:
+    if noise == 0 or signal == 0:
+        return MAX_DB if noise == 0 else -MAX_DB
+    return float(np.clip(10 * np.log10(signal / noise), -MAX_DB, MAX_DB))
+
+
+def sqnr_db(reference: Array, result: Array) -> float:
+    a, b = widen(reference, result)
+    return decibels(energy(a), energy(a - b))
+
+
+def cosine(reference: Array, result: Array) -> float:
+    a, b = widen(reference, result)
+    norms = np.sqrt(energy(a)) * np.sqrt(energy(b))
+    return float(np.clip((a * b).sum() / norms, -1, 1)) if norms else float(np.array_equal(a, b))
+
+
+def slice_peaks(magnitude: Array, axis: int) -> Array:
+    """The peak of each slice along an axis. A thin slice takes its neighbours' scale."""
+    peaks = magnitude.max(axis=tuple(i for i in range(magnitude.ndim) if i != axis))
+    if magnitude.size < THIN * len(peaks) and len(peaks) > THIN:
+        for reduce in (np.max, np.min):  # a morphological closing: it fills narrow valleys only
+            peaks = reduce(sliding_window_view(np.pad(peaks, 4, "reflect"), 9), axis=1)
+    return peaks
+
+
+def envelope(array: Array) -> Array:
+    """For each element, the smallest peak of the slices that it lies in."""
+    magnitude = np.abs(array)
+    result = np.full(array.shape, magnitude.max())
+    for axis, size in enumerate(array.shape):
+        if size > 1:
+            shape = [size if i == axis else 1 for i in range(array.ndim)]
+            np.minimum(result, slice_peaks(magnitude, axis).reshape(shape), out=result)
+    return result
+
+
+def scale_of(reference: Array) -> Array:
+    """What each element's error is measured against, so that boxes cannot hide scores."""
+    peak = float(np.abs(reference).max())
+    return np.maximum(envelope(reference), SMALLEST_SLICE * peak if peak else 1e-2)
+
+
+def slice_groups(reference: Array) -> Iterator[tuple[int, Array]]:
+    """(axis, indices) of slices that are far larger or smaller than the others on that axis."""
+    magnitude = np.abs(reference)
+    for axis in range(1, reference.ndim):
+        peaks = slice_peaks(magnitude, axis)
+        order = np.argsort(peaks)
+        order = order[peaks[order] > 0]
+        gaps = np.flatnonzero(peaks[order][1:] > GROUP_GAP * peaks[order][:-1]) + 1
+        if gaps.size:
+            groups = np.split(order, gaps)
+            yield from ((axis, group) for group in groups if 32 * len(group) >= len(peaks))
+
+
+def slice_sqnr_db(reference: Series, result: Series) -> float:
+    """The lowest SQNR of the whole tensor and of each group of slices of like magnitude."""
+    signal = noise = 0.0
+    worst = MAX_DB
+    for stacked in stacks(reference, result):
+        a, b = widen(*stacked)
+        signal, noise = signal + energy(a), noise + energy(a - b)
+        for axis, indices in slice_groups(a):
+            part = a.take(indices, axis)
+            error = part - b.take(indices, axis)
+            peak = np.abs(part).max()
+            if peak > 1 or np.abs(error).max() > SCORE_ERROR:
+                worst = min(worst, decibels(energy(part), energy(error)))
+    return min(worst, decibels(signal, noise))
+
+
+def variation_db(reference: Series, result: Series) -> float | None:
+    """The SQNR of what changes from sample to sample. A collapsed model scores 0 dB or less."""
+    signal = noise = 0.0
+    for stacked in stacks(reference, result):
+        a, b = widen(*stacked)
+        a, b = a - a.mean(0), b - b.mean(0)
+        signal, noise = signal + energy(a), noise + energy(a - b)
+    return decibels(signal, noise) if signal else None
+
+
+def varies(reference: Series, tolerance: float) -> bool:
+    """Whether the samples differ by more than an error that would pass."""
+    for (stacked,) in stacks(reference):
+        a, _ = widen(stacked, stacked)
+        if (np.abs(a - a[0]) > 2 * tolerance * scale_of(a)).any():
+            return True
+    shapes = {array.shape for array in reference}
+    return len(shapes) > 1 and len({x for a in reference for x in a.ravel()[:64].tolist()}) > 1
+
+
+def measure(name: str, reference: Series, result: Series) -> OutputComparison:
+    """Every figure of one output. It has passed unless its shape or finiteness is wrong."""
+    for a, b in zip(reference, result, strict=True):
+        if a.shape != b.shape:
+            note = f"has shape {list(b.shape)} where the source has {list(a.shape)}"
+            return OutputComparison(name=name, passed=False, note=note)
+    found = OutputComparison(name=name, passed=True)
+    signal = noise = other = product = 0.0
+    broken = 0
+    for expected, actual in stacks(reference, result):
+        found.nan += int(np.isnan(actual).sum())
+        found.inf += int(np.isinf(actual).sum())
+        broken += int((np.isfinite(expected) & ~np.isfinite(actual)).sum())
+        huge = np.sign(expected) * actual.astype(np.float64) > SENTINEL
+        broken += int((np.isinf(expected) & ~huge).sum())
+        a, b = widen(expected, actual)
+        error = np.abs(a - b)
+        found.max_error = max(found.max_error, float(error.max()))
+        found.relative_error = max(found.relative_error, float((error / scale_of(a)).max()))
+        signal, noise = signal + energy(a), noise + energy(error)
+        other, product = other + energy(b), product + float((a * b).sum())
+    norms = np.sqrt(signal) * np.sqrt(other)
+    found.cosine = float(np.clip(product / norms, -1, 1)) if norms else float(noise == 0)
+    if noise:
+        found.sqnr_db = decibels(signal, noise)
+        found.slice_sqnr_db = slice_sqnr_db(reference, result)
+    if broken:
+        found.passed = False
+        found.note = f"has {broken:,} values that are NaN or infinite in only one of the models"
+    return found

@@ -1,0 +1,167 @@
+"""Describe a model, and find what would stop it on the way to each target."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from converters import pipeline
+from converters.conversion import Conversion
+from converters.errors import Blocker, Refusal
+from converters.formats import registry
+from converters.formats.base import ModelFile
+from converters.formats.onnx import protos
+from converters.hub import Hub
+from converters.inspection_record import InnerTensor, Inspection, TargetFit
+from converters.intake import open_model
+from converters.options import Options
+from converters.prepare import needs_static_sizes, prepare
+from converters.prepare.inference import infer_types
+from converters.prepare.sizes import SizeNeeded
+from converters.recipe import parse_options
+from converters.report import ModelSummary
+
+_QUANTIZED_OPS = ("DequantizeLinear", "QLinear", "QGemm", "ConvInteger", "MatMulInteger")
+_FROM_HUB = ("onnx", "openvino", "tensorrt")  # these take ONNX's ops as they are
+_RUNTIME_DOMAINS = ("com.microsoft",)  # not in the standard, but in ONNX Runtime
+
+
+def inspect_model(
+    paths: Sequence[Path],
+    targets: Sequence[str] = (),
+    options: Options | None = None,
+    *,
+    thorough: bool = False,
+) -> Inspection:
+    """Check ops and sizes, once for all targets. `thorough` also tries each target's writer."""
+    given = options.model_dump(exclude_unset=True) if options else {}
+    neutral = Options(**given | {"target": "onnx", "fold_preprocessing": False})
+    with open_model(paths) as source:
+        pipeline.check_source(source)
+        whole = neutral.model_copy(update={"cut_inputs": [], "cut_outputs": []})
+        hub = registry.get(source.format).read(source, whole)
+        tensors = _inner_tensors(hub)
+        job = _job(source, neutral, hub)
+        found = _describe(source, job.hub.proto, tensors)
+        checked: dict[tuple[bool, bool], TargetFit] = {}
+        for target in targets:
+            wanted = parse_options(given | {"target": target})
+            kind = (wanted.target in _FROM_HUB, needs_static_sizes(wanted))
+            if kind not in checked:
+                checked[kind] = _attempt(_check_ops, source, wanted, job.hub)
+            fit = checked[kind]
+            if lack := registry.missing(registry.get(target)):
+                message = f"{fit.message}\n{lack}".strip()
+                fit = fit.model_copy(update={"ok": False, "missing": lack, "message": message})
+            elif thorough and not fit.needs_shape:
+                fit = _attempt(_try_writer, source, wanted).model_copy(update={"converted": True})
+            found.targets[wanted.target] = fit
+        found.notes, found.file = job.notes, _place(source.path, paths)
+    return found
+
+
+def is_quantized(proto: onnx.ModelProto) -> bool:
+    nodes = (node for body, _ in protos.bodies(proto) for node in body.node)
+    return any(node.op_type.startswith(_QUANTIZED_OPS) for node in nodes)
+
+
+def _job(source: ModelFile, options: Options, hub: Hub) -> Conversion:
+    """A conversion that writes nothing, of a hub that has been read already."""
+    job = Conversion(source, options, Path())
+    job.hub = prepare(hub, job)
+    return job
+
+
+def _place(model: Path, given: Sequence[Path]) -> str | None:
+    folders = [(path if path.is_dir() else path.parent).absolute() for path in given]
+    inside = [model.relative_to(folder) for folder in folders if model.is_relative_to(folder)]
+    return inside[0].as_posix() if inside else None
+
+
+def _describe(source: ModelFile, proto: onnx.ModelProto, tensors: list[InnerTensor]) -> Inspection:
+    ops = Counter(node.op_type for body, _ in protos.bodies(proto) for node in body.node)
+    return Inspection(
+        name=source.path.name,
+        format=source.format,
+        size_bytes=ModelSummary.of(source).size_bytes,
+        parameters=sum(math.prod(tensor.dims) for tensor in protos.tensors(proto)),
+        opset=protos.opset(proto) if source.format == "onnx" else None,
+        quantized=is_quantized(proto),
+        nodes=ops.total(),
+        inputs=[protos.spec(value) for value in protos.real_inputs(proto.graph)],
+        outputs=[protos.spec(value) for value in proto.graph.output],
+        ops=dict(ops.most_common()),
+        tensors=tensors,
+    )
+
+
+def _inner_tensors(hub: Hub) -> list[InnerTensor]:
+    types = infer_types(hub)
+    found = []
+    for node in hub.proto.graph.node:
+        for name in filter(None, node.output if node.op_type != "Constant" else ()):
+            tensor = InnerTensor(name=name, node=node.name or node.output[0], op=node.op_type)
+            if name in types:
+                spec = protos.spec(onnx.ValueInfoProto(name=name, type=types[name]))
+                tensor.dtype = spec.dtype
+                tensor.shape = spec.shape if types[name].tensor_type.HasField("shape") else None
+            found.append(tensor)
+    return found
+
+
+def _attempt(step: Callable[..., None], *arguments: Any) -> TargetFit:
+    try:
+        step(*arguments)
+    except Refusal as refusal:
+        open_sizes = refusal.inputs if isinstance(refusal, SizeNeeded) else []
+        blockers = list(refusal.blockers)
+        return TargetFit(ok=False, message=str(refusal), blockers=blockers, needs_shape=open_sizes)
+    return TargetFit(ok=True)
+
+
+def _check_ops(source: ModelFile, options: Options, hub: Hub) -> None:
+    from converters.lowering import lower
+
+    if options.target in _FROM_HUB:
+        _refuse_unknown_ops(hub.proto)
+        return
+    if needs_static_sizes(options):
+        done = {"cut_inputs": [], "cut_outputs": [], "shape": {}, "fold_preprocessing": False}
+        twin = onnx.ModelProto()
+        twin.CopyFrom(hub.proto)
+        hub = _job(source, options.model_copy(update=done), Hub(twin, hub.folder)).hub
+    lower(hub, [])
+
+
+def _refuse_unknown_ops(proto: onnx.ModelProto) -> None:
+    defined = {(function.domain, function.name) for function in proto.functions}
+    weights = {"", *(tensor.name for tensor in proto.graph.initializer)}
+    blockers = [
+        Blocker(
+            node.name or node.output[0],
+            node.op_type,
+            f"no runtime knows this op of domain {node.domain or 'ai.onnx'!r}",
+            "Export the model without it, or cut the model before it.",
+            tuple(name for name in node.input if name not in weights and not depth),
+        )
+        for body, depth in protos.bodies(proto)
+        for node in body.node
+        if node.domain not in _RUNTIME_DOMAINS
+        and (node.domain, node.op_type) not in defined
+        and not onnx.defs.has(node.op_type, "" if node.domain == "ai.onnx" else node.domain)
+    ]
+    if blockers:
+        raise Refusal("The model has ops that are not part of ONNX.", blockers)
+
+
+def _try_writer(source: ModelFile, options: Options) -> None:
+    with tempfile.TemporaryDirectory(prefix="modelport-") as scratch:
+        job = Conversion(source, options, Path(scratch))
+        pipeline.check(job)
+        registry.get(options.target).write(job)

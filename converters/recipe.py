@@ -1,0 +1,102 @@
+"""Options as people write them: a mapping, a saved recipe, or a command line."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from converters.errors import Refusal
+from converters.formats import registry
+from converters.options import Options
+from converters.spelling import nearest
+
+PATH_OPTIONS = tuple(
+    name for name, field in Options.model_fields.items() if field.annotation == Path | None
+)
+
+
+def parse_options(values: Mapping[str, Any]) -> Options:
+    """Checked options, with the target's own name and, unless one is given, its usual precision."""
+    entry = registry.get(str(values.get("target", Options.model_fields["target"].default)))
+    try:
+        return Options(**{"precision": entry.precisions[0], **values, "target": entry.name})
+    except ValidationError as error:
+        raise Refusal("\n".join(map(_explain, error.errors()))) from error
+
+
+def recipe(options: Options) -> dict[str, Any]:
+    """The target, and whatever differs from the defaults. Data files go by their names alone."""
+    values = {"target": options.target, **options.model_dump(mode="json", exclude_defaults=True)}
+    if options.precision != registry.get(options.target).precisions[0]:
+        values["precision"] = options.precision
+    return values | {name: Path(values[name]).name for name in PATH_OPTIONS if name in values}
+
+
+def recipe_json(options: Options) -> str:
+    return json.dumps(recipe(options), indent=2, ensure_ascii=False) + "\n"
+
+
+def parse_recipe(data: str | bytes) -> dict[str, Any]:
+    """The options in a recipe's text. A report.json serves too: it holds its own recipe."""
+    try:
+        values = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(
+            f"The recipe is not valid JSON: {error}. Mend it or save it again."
+        ) from error
+    if isinstance(values, dict) and "verdict" in values:
+        values = values.get("options")
+    if not isinstance(values, dict):
+        raise Refusal('A recipe is a JSON object of options, such as {"target": "litert"}.')
+    return values
+
+
+def load_recipe(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The options in a recipe file. The paths in it are relative to that file."""
+    path = Path(path)
+    try:
+        values = parse_recipe(path.read_bytes())
+    except OSError as error:
+        raise Refusal(f"The recipe {str(path)!r} cannot be read: {error.strerror}.") from error
+    given = [name for name in PATH_OPTIONS if isinstance(values.get(name), str)]
+    return values | {name: path.parent / values[name] for name in given}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def command_line(model: str, options: Options) -> str:
+    """The shell command that makes the same conversion."""
+    values = recipe(options)
+    model = f"./{model}" if model.startswith("-") else model
+    words = ["modelport", "convert", model, "--to", values.pop("target")]
+    for name, value in values.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+            continue
+        for text in _spell(value):
+            words += [f"{flag(name)}={text}"] if text.startswith("-") else [flag(name), text]
+    return shlex.join([*words, "-o", "out"])
+
+
+def _spell(value: Any) -> list[str]:
+    """An option's value on the command line, once for each time that its flag is given."""
+    if isinstance(value, dict):
+        return [f"{name}={','.join(map(str, sizes))}" for name, sizes in value.items()]
+    if isinstance(value, list):
+        return value if isinstance(value[0], str) else [",".join(map(str, value))]
+    return [str(value)]
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return f"There is no option {name!r}.{nearest(name, Options.model_fields)}"
+    if not name:
+        return f"{error['msg'].removeprefix('Value error, ').rstrip('.')}."
+    return f"Option {name!r} cannot be {error['input']!r}. {error['msg'].rstrip('.')}."

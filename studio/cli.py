@@ -1,0 +1,63 @@
+"""The `modelport` command. Only the chosen subcommand's module is imported."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from converters.errors import Refusal
+from converters.version import VERSION
+
+REFUSED = 2
+INTERRUPTED = 130
+
+# Each is a module of studio.commands, with `configure(parser)` and `run(arguments) -> int`.
+COMMANDS = {
+    "serve": "Open the studio. This is the default.",
+    "convert": "Convert a model, and verify the result.",
+    "verify": "Compare a converted model with its source.",
+    "inspect": "Show a model's inputs, outputs and ops, and what blocks a target.",
+    "worker": "Run the jobs of a studio that shares this database and data folder.",
+    "user": "Create an account, or set its password.",
+    "backup": "Save a studio's database and files in one archive.",
+    "restore": "Bring a backup into an empty data folder.",
+}
+
+_EXIT_CODES = "exit codes: 0 verified, replayed or not run; 1 mismatch; 2 refused"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
+        words.insert(0, "serve")
+    name = _overview().parse_args(words[:1]).command
+    command = importlib.import_module(f"studio.commands.{name}")
+    parser = argparse.ArgumentParser(f"modelport {name}", description=COMMANDS[name])
+    command.configure(parser)
+    try:
+        return command.run(parser.parse_args(words[1:]))
+    except Refusal as refusal:
+        from studio.commands.text import printable
+
+        print(f"modelport: {printable(str(refusal))}", file=sys.stderr)
+        return REFUSED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "modelport",
+        description="Convert a trained model for a device, and verify that it still computes the "
+        "same thing. `modelport COMMAND --help` lists a command's options.",
+        epilog=_EXIT_CODES,
+    )
+    parser.add_argument("--version", action="version", version=f"modelport {VERSION}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,113 @@
+"""modelport convert"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from converters import pipeline, results
+from converters.conversion import Progress
+from converters.errors import Refusal
+from converters.formats import registry
+from converters.options import Options, Precision
+from converters.recipe import load_recipe, parse_options
+from converters.report import Report
+from studio.commands import flags
+from studio.commands.isolation import Outcome, run_isolated
+from studio.commands.text import report_text, show
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL --to TARGET [--to TARGET ...] -o DIR [options]"
+    parser.add_argument(
+        "model", nargs="*", type=Path, metavar="MODEL", help="A model's files, folder or archive."
+    )
+    parser.add_argument(
+        "--to",
+        action="append",
+        default=[],
+        metavar="TARGET",
+        help=f"One of {', '.join(registry.NAMES)}. Repeatable.",
+    )
+    parser.add_argument(
+        "--precision",
+        dest="precisions",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="P",
+        help=f"One or more of {', '.join(get_args(Precision))}. Default: fp32, with which a "
+        "quantized source stays so.",
+    )
+    parser.add_argument(
+        "-o",
+        "--out",
+        type=Path,
+        default=Path(),
+        metavar="DIR",
+        help="Each result is a folder in here. Default: the current folder.",
+    )
+    parser.add_argument("--recipe", type=Path, help="Options saved as JSON. Flags override them.")
+    flags.add_output_flags(parser)
+    flags.add_option_flags(parser, Options.model_fields.keys() - {"target", "precision"})
+
+
+def run(arguments: argparse.Namespace) -> int:
+    models, precisions = _models_and_precisions(arguments)
+    values = load_recipe(arguments.recipe) if arguments.recipe else {}
+    values |= flags.given_options(arguments)
+    if not models or not (arguments.to or "target" in values):
+        raise Refusal(
+            "Give a model and a target, as in `modelport convert model.onnx --to litert -o out`. "
+            f"The targets are: {', '.join(registry.NAMES)}."
+        )
+    tasks = {}
+    for target, precision in itertools.product(arguments.to or [None], precisions or [None]):
+        chosen = {"target": target, "precision": precision}
+        options = parse_options(values | {name: value for name, value in chosen.items() if value})
+        folder = results.folder_for(arguments.out, models[0], options)
+        tasks[folder] = Convert(models, options, folder)
+    shown: list[Outcome] = []
+    for outcome in run_isolated(list(tasks.values()), arguments.verbose):
+        if arguments.json or outcome not in shown:  # a bad file is refused alike for each target
+            show(outcome, arguments.json)
+        shown.append(outcome)
+    return max(outcome.code for outcome in shown)
+
+
+def _models_and_precisions(arguments: argparse.Namespace) -> tuple[list[Path], list[str]]:
+    """In `--precision fp16 model.onnx`, the flag has taken the model too."""
+    words = arguments.precisions
+    swallowed = [word for word in words[1:] if word not in get_args(Precision)]
+    if arguments.model:
+        return arguments.model, words
+    return [*map(Path, swallowed)], [word for word in words if word not in swallowed]
+
+
+@dataclass(frozen=True)
+class Convert:
+    models: list[Path]
+    options: Options
+    folder: Path
+
+    @property
+    def title(self) -> str:
+        return f"{self.options.target} {self.options.precision}"
+
+    def run(self, progress: Progress) -> Outcome:
+        return self._outcome(pipeline.run(self.models, self.options, self.folder, progress))
+
+    def recover(self, pid: int, cause: str | None) -> Outcome | None:
+        if cause is None:
+            shutil.rmtree(results.draft_of(self.folder, pid), ignore_errors=True)
+            return None
+        report = results.salvage(self.folder, pid, cause)
+        return self._outcome(report) if report else None
+
+    def _outcome(self, report: Report) -> Outcome:
+        data = {"folder": str(self.folder), **report.model_dump(mode="json")}
+        return Outcome(report.exit_code, report_text(report, str(self.folder)), data)

@@ -1,0 +1,77 @@
+"""Command-line flags, made from the fields of the options model."""
+
+import argparse
+import re
+import types
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from converters.options import Options
+from converters.recipe import flag
+
+_METAVARS: dict[Any, str] = {Path: "PATH", int: "N", float: "X", str: "NAME"}
+
+
+def add_option_flags(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
+    """One flag for each of these options, under the heading of the class that declares it."""
+    for group in (Options, *reversed(Options.__bases__)):
+        own = [name for name in vars(group).get("__annotations__", {}) if name in names]
+        title = group.__name__.removesuffix("Options").lower() or "conversion"
+        section = parser.add_argument_group(title)
+        for name in own:
+            section.add_argument(flag(name), **_settings(Options.model_fields[name]))
+
+
+def add_output_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print JSON instead of text.")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="Show what the frameworks print."
+    )
+
+
+def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options whose flags were used. The others are absent, so a recipe can supply them."""
+    given = {name: value for name, value in vars(arguments).items() if name in Options.model_fields}
+    sized = [name for name in given if get_origin(Options.model_fields[name].annotation) is dict]
+    return given | {name: dict(given[name]) for name in sized}
+
+
+def _settings(field: FieldInfo) -> dict[str, Any]:
+    kind = _plain(field.annotation)
+    origin, parameters = get_origin(kind), get_args(kind)
+    default = f" Default: {field.default}." if field.default and kind is not bool else ""
+    text = f"{field.description or ''}{default}".replace("%", "%%")
+    common = {"default": argparse.SUPPRESS, "help": text}
+    if kind is bool:
+        return common | {"action": argparse.BooleanOptionalAction}
+    if origin is Literal:
+        return common | {"choices": parameters, "type": type(parameters[0])}
+    if origin is dict:
+        return common | {"action": "append", "type": _named_sizes, "metavar": "NAME=SIZES"}
+    if origin is list and _plain(parameters[0]) is str:
+        return common | {"action": "append", "metavar": "NAME", "help": f"{text} Repeatable."}
+    if origin is list:
+        return common | {"type": _numbers, "metavar": "A,B,…"}
+    return common | {"metavar": _METAVARS[kind]}
+
+
+def _plain(annotation: Any) -> Any:
+    """A type without its `| None` and its constraints."""
+    while get_origin(annotation) in (Union, types.UnionType, Annotated):
+        annotation = get_args(annotation)[0]
+    return annotation
+
+
+def _numbers(text: str) -> list[str]:
+    """Numbers as people write them: 1,3,8 or [1, 3, 8] or 1x3x8. The options model checks them."""
+    return [part for part in re.split(r"[,x\s]+", text.strip("[]() ")) if part]
+
+
+def _named_sizes(text: str) -> tuple[str, list[str]]:
+    name, _, sizes = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} needs the input's name, as in NAME=1,3,224,224")
+    return name, _numbers(sizes)

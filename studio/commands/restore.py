@@ -1,0 +1,23 @@
+"""modelport restore"""
+
+import argparse
+from pathlib import Path
+
+from studio.commands import add_data_flag
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="An archive that modelport backup made."
+    )
+    add_data_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from studio.store.backup import restore
+
+    from studio.settings import load_settings
+
+    restore(load_settings(data=arguments.data), arguments.file)
+    print(f"Restored {arguments.file}.")
+    return 0

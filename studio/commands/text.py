@@ -1,0 +1,98 @@
+"""Reports and inspections as text for a terminal."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from converters.inspection_record import Inspection
+    from converters.interface import TensorSpec
+    from converters.report import ModelSummary, OutputComparison, Report
+    from studio.commands.isolation import Outcome
+
+
+def printable(text: str) -> str:
+    """Names come from model files, and must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def show(outcome: Outcome, as_json: bool) -> int:
+    """Results go to standard output, and refusals to standard error. Returns the exit code."""
+    if outcome.is_error:
+        print(f"modelport: {printable(outcome.text)}", file=sys.stderr, flush=True)
+    if as_json:
+        print(json.dumps(outcome.data), flush=True)
+    elif not outcome.is_error:
+        print(printable(outcome.text), flush=True)
+    return outcome.code
+
+
+def report_text(report: Report, subject: str) -> str:
+    compared = {comparison.name: comparison for comparison in report.comparisons}
+    rows = [["input", *_tensor(spec)] for spec in report.inputs]
+    rows += [["output", *_tensor(s), _figures(compared.get(s.name))] for s in report.outputs]
+    lines = [report.reason, *_table(rows)]
+    lines += [f"{c.name}: {c.note}" for c in report.comparisons if c.note and not c.passed]
+    if first := report.first_divergence:
+        lines.append(f"first divergence: {first.op} node {first.node!r}. {first.reason}")
+    models = {"source": report.source, "converted": report.converted}
+    lines += _table([[role, *_model(model)] for role, model in models.items() if model])
+    lines += [f"note: {note}" for note in report.notes]
+    return "\n  ".join([f"{report.verdict}: {subject}", *lines])
+
+
+def inspection_text(found: Inspection, tensors: bool) -> str:
+    facts = [found.format, *[f"opset {found.opset}"] * bool(found.opset), _size(found.size_bytes)]
+    facts += [f"{found.parameters:,} parameters", *["quantized"] * found.quantized]
+    rows = [["input", *_tensor(spec)] for spec in found.inputs]
+    rows += [["output", *_tensor(spec)] for spec in found.outputs]
+    ops = ", ".join(f"{op} {count}" for op, count in found.ops.items())
+    lines = [*_table(rows), f"{found.nodes:,} nodes: {ops}"]
+    lines += [f"note: {note}" for note in found.notes]
+    if tensors:
+        lines += _table(
+            [["tensor", t.name, t.op, t.dtype or "?", _shape(t.shape)] for t in found.tensors]
+        )
+    for target, fit in found.targets.items():
+        lines.append(f"{target}: {'converts' if fit.ok else 'blocked'}")
+        lines += [f"  {line}" for line in fit.message.splitlines()]
+    return "\n  ".join([f"{found.name}: {', '.join(facts)}", *lines])
+
+
+def _tensor(spec: TensorSpec) -> list[str]:
+    extras = [f"perm {spec.perm}"] * bool(spec.perm)
+    extras += [f"scale {spec.scale:.6g}, zero point {spec.zero_point}"] if spec.scale else []
+    return [spec.name, spec.dtype, _shape(spec.shape), ", ".join(extras)]
+
+
+def _shape(shape: Sequence[int | str | None] | None) -> str:
+    if shape is None:
+        return "?"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _figures(comparison: OutputComparison | None) -> str:
+    if comparison is None:
+        return ""
+    sqnr = "" if comparison.sqnr_db is None else f", SQNR {comparison.sqnr_db:.1f} dB"
+    return f"max error {comparison.max_error:.2g}{sqnr}{'' if comparison.passed else ', differs'}"
+
+
+def _model(model: ModelSummary) -> list[str]:
+    ran = [f"{model.latency_ms:.3g} ms"] if model.latency_ms is not None else []
+    ran += [f"{model.runtime} on {model.device}"] if model.runtime else []
+    return [model.file, _size(model.size_bytes), ", ".join(ran)]
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    columns = range(max(map(len, rows), default=0))
+    widths = [max(len(row[column]) for row in rows if column < len(row)) for column in columns]
+    cells = [zip(row, widths, strict=False) for row in rows]
+    return ["  ".join(cell.ljust(width) for cell, width in row if width).rstrip() for row in cells]

@@ -1,0 +1,65 @@
+"""modelport verify"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from converters import api, pipeline
+from converters.conversion import Progress
+from converters.options import Preprocessing
+from converters.report import Report
+from studio.commands import flags
+from studio.commands.isolation import Outcome, run_isolated
+from studio.commands.text import report_text, show
+
+_OPTIONS = {"inputs", "layers", "device", "shape", "signature", "cut_inputs", "cut_outputs"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s SOURCE CONVERTED [--inputs NPZ|DIR] [--layers] [-o DIR] [options]"
+    parser.add_argument("source", type=Path, metavar="SOURCE", help="The model to trust.")
+    parser.add_argument(
+        "converted", type=Path, metavar="CONVERTED", help="A model, or a result folder."
+    )
+    parser.add_argument("-o", "--out", type=Path, metavar="DIR", help="Save report.json in here.")
+    flags.add_output_flags(parser)
+    flags.add_option_flags(parser, {*_OPTIONS, *Preprocessing.model_fields})
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = flags.given_options(arguments)
+    task = Verify(arguments.source, arguments.converted, arguments.out, options)
+    [outcome] = run_isolated([task], arguments.verbose)
+    return show(outcome, arguments.json)
+
+
+@dataclass(frozen=True)
+class Verify:
+    source: Path
+    converted: Path
+    out: Path | None
+    options: dict[str, Any]
+    title: str = "comparing"
+
+    def run(self, progress: Progress) -> Outcome:
+        report = api.verify(
+            self.source, self.converted, self.out, progress=progress, **self.options
+        )
+        return self._outcome(report)
+
+    def recover(self, pid: int, cause: str | None) -> Outcome | None:
+        if cause is None:
+            return None
+        report = Report(
+            verdict="mismatch", reason=f"Verification did not finish: {cause}", target=""
+        )
+        if self.out:
+            pipeline.save_report(report, self.out)
+        return self._outcome(report)
+
+    def _outcome(self, report: Report) -> Outcome:
+        text = report_text(report, str(self.converted))
+        return Outcome(report.exit_code, text, report.model_dump(mode="json"))

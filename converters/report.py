@@ -21,7 +21,7 @@ class ModelSummary(Record):
     size_bytes: int
     runtime: str | None = None
     device: str | None = None
-    latency_ms: float | None = None  # the median of the verification's calls, after the first
+    latency_ms: float | None = None  # the median of a few warm calls
 
     @classmethod
     def of(cls, model: ModelFile) -> "ModelSummary":

@@ -24,8 +24,8 @@ def judge(
         name: ([a[name] for a in reference], [b[name] for b in results]) for name in reference[0]
     }
     found = {name: metrics.measure(name, *pair) for name, pair in series.items()}
-    selects = bool(task.head and _selects(task, reference, results))
-    scorable = selects or all(found[name].passed for name in task.outputs)
+    scorable = tasks.can_score(task, reference, results)
+    selects = bool(scorable and task.head and _selects(task, reference, results))
     score = tasks.score(task, reference, results) if scorable else None
     scored = task.outputs if score and score.metric != "SQNR" else ()
     for name, comparison in found.items():

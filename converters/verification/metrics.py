@@ -1,6 +1,6 @@
 """How far one tensor is from another. Only numpy is needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -52,6 +52,13 @@ def decibels(signal: float, noise: float) -> float:
 def sqnr_db(reference: Array, result: Array) -> float:
     a, b = widen(reference, result)
     return decibels(energy(a), energy(a - b))
+
+
+def worst_sqnr_db(reference: Mapping[str, Array], result: Mapping[str, Array]) -> float:
+    """The lowest SQNR among one sample's outputs. A wrong shape or a new NaN is lowest of all."""
+    found = [measure(name, [array], [result[name]]) for name, array in reference.items()]
+    figures = [c.slice_sqnr_db if c.passed else -MAX_DB for c in found]
+    return min((figure for figure in figures if figure is not None), default=MAX_DB)
 
 
 def cosine(reference: Array, result: Array) -> float:

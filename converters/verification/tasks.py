@@ -156,6 +156,17 @@ def agreement(task: Task, reference: Outputs, result: Outputs) -> tuple[float, f
     return float(cosines.sum()), len(a)
 
 
+def can_score(task: Task, reference: Sequence[Outputs], results: Sequence[Outputs]) -> bool:
+    """Whether the results have the shapes that the task reads. Lists of boxes may vary in length."""
+    pairs = [(a[n], b[n]) for a, b in zip(reference, results, strict=True) for n in task.outputs]
+    if task.head and task.head.kind == "separate":
+        rows = reference[0][task.outputs[0]].ndim - 1
+        counts = [{outputs[n].shape[:rows] for n in task.outputs} for outputs in results]
+        alike = all(a.ndim == b.ndim and a.shape[rows:] == b.shape[rows:] for a, b in pairs)
+        return alike and all(len(shapes) == 1 for shapes in counts)
+    return all(a.shape == b.shape for a, b in pairs)
+
+
 def score(
     task: Task,
     reference: Sequence[Outputs],
@@ -170,10 +181,9 @@ def score(
         view, value = (view, agreeing / total) if total else ("tensor", 0.0)
     metric, threshold = CRITERIA[view]
     if metric == "SQNR":
-        value = min(
-            metrics.slice_sqnr_db([a[name] for a in reference], [b[name] for b in results])
-            for name in task.outputs
-        )
+        series = [([a[n] for a in reference], [b[n] for b in results]) for n in task.outputs]
+        alike = all(a.shape == b.shape for pair in series for a, b in zip(*pair, strict=True))
+        value = min(metrics.slice_sqnr_db(*pair) for pair in series) if alike else 0.0
     found = TaskScore(
         view=view, metric=metric, value=value, threshold=threshold, samples=len(reference)
     )

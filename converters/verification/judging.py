@@ -1,0 +1,98 @@
+"""Choose the rule that fits two models' precisions, and apply it to their outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from converters.formats.base import Feed
+from converters.report import OutputComparison
+from converters.verification import exact, lossy, metrics, selections
+from converters.verification.metrics import Series
+from converters.verification.pair import Pair, SourceFails
+from converters.verification.tasks import Task
+
+SELECTING_OPS = {"TopK", "NonMaxSuppression"}
+
+
+def judge(
+    pair: Pair,
+    task: Task,
+    reference: Sequence[Feed],
+    results: Sequence[Feed],
+    feed_of: Callable[[int], Feed | None],
+) -> list[OutputComparison]:
+    """`feed_of` gives a sample's inputs again, where they are still at hand."""
+    if pair.precision != "fp32" and not (pair.precision == pair.source_precision == "int8"):
+        return lossy.judge(task, reference, results, pair.precision)
+    found = _measure(reference, results)
+    if not all(map(_is_close, found)):
+        results = _realigned(pair, reference, results)
+        found = _measure(reference, results)
+
+    @cache
+    def rerun(amount: float) -> list[Feed] | None:
+        feeds = [feed and exact.nudge(feed, amount) for feed in map(feed_of, range(len(reference)))]
+        try:
+            outputs = [pair.run_source(feed) if feed else None for feed in feeds]
+        except SourceFails:
+            return None  # the inputs hold sizes or indices, although they are floats
+        return [a or b for a, b in zip(outputs, reference, strict=True)] if any(feeds) else None
+
+    def nudged(name: str, amount: float) -> Series | None:
+        return [outputs[name] for outputs in moved] if (moved := rerun(amount)) else None
+
+    stored = "fp32" if all(map(_is_close, found)) else pair.source_precision
+    for comparison in found:
+        name = comparison.name
+        series = [a[name] for a in reference], [b[name] for b in results], partial(nudged, name)
+        if stored == "int8":
+            exact.judge_steps(comparison, *series, _step(pair, name))
+        else:
+            exact.judge(comparison, *series)
+    if not all(c.passed for c in found) and (precision := _looser(pair, stored, rerun)):
+        return lossy.judge(task, reference, results, precision)
+    return found
+
+
+def _looser(pair: Pair, stored: str, rerun: Callable[[float], list[Feed] | None]) -> str | None:
+    """The source's precision, where its runtime and the target's may round in different places."""
+    if stored == "int8":
+        requantized = pair.options.dequantize or pair.options.calibration or not pair.ours
+        by_steps = not requantized and rerun(exact.STEP_JITTER) is not None
+        return None if by_steps and pair.converted_is_quantized else stored
+    if stored == "dynamic" and pair.source_file.format != "onnx":
+        return stored  # these runtimes quantize activations on the fly
+    return stored if stored == "fp16" and pair.source_file.format == "onnx" else None
+
+
+def _measure(reference: Sequence[Feed], results: Sequence[Feed]) -> list[OutputComparison]:
+    return [
+        metrics.measure(name, [a[name] for a in reference], [b[name] for b in results])
+        for name in reference[0]
+    ]
+
+
+def _is_close(found: OutputComparison) -> bool:
+    return found.passed and found.relative_error <= exact.TOLERANCE and found.max_error < 1
+
+
+def _realigned(pair: Pair, reference: Sequence[Feed], results: Sequence[Feed]) -> Sequence[Feed]:
+    if pair.wiring is None:
+        return results
+    upstream = {name: pair.wiring.upstream_ops(name) & SELECTING_OPS for name in reference[0]}
+    selected = {name: "NonMaxSuppression" in ops for name, ops in upstream.items() if ops}
+    found = [selections.realign(a, b, selected) for a, b in zip(reference, results, strict=True)]
+    pairs = zip(found, results, strict=True)
+    if not all(np.array_equal(a[name], b[name]) for a, b in pairs for name in selected):
+        pair.notes.append("Rows with tied scores came in another order, and were compared as sets.")
+    return found
+
+
+def _step(pair: Pair, name: str) -> float | None:
+    link = pair.outputs[name]
+    if "int" in link.source.dtype:
+        return link.source.scale or 1.0
+    return pair.wiring.step(name) if pair.wiring else None

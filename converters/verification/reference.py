@@ -1,0 +1,105 @@
+"""The source as a `Runner`, also where only a part of it was converted."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from converters.formats import registry
+from converters.formats.base import Feed, ModelFile, Runner
+from converters.hub import Hub
+from converters.interface import TensorSpec
+from converters.options import Options
+from converters.verification.pairing import Link
+
+
+def load_source(model: ModelFile, options: Options, notes: list[str]) -> Runner:
+    """The source in its own runtime, on the CPU. Some runners apply the cut themselves."""
+    options = options.model_copy(update={"device": "cpu"})
+    runner = registry.get(model.format).load(model, options)
+    starts = set(options.cut_inputs) <= {spec.name for spec in runner.inputs}
+    if starts and options.cut_outputs in ([], [spec.name for spec in runner.outputs]):
+        return runner
+    if starts and set(options.cut_outputs) <= set(runner.tensor_names()):
+        return EndedEarly(runner, options.cut_outputs)
+    notes.append(
+        f"{runner.runtime} cannot run a part of a model, so the reference is that part as "
+        "Modelport read it, in ONNX Runtime."
+    )
+    return HubRunner(read_hub(model, options))
+
+
+def read_hub(model: ModelFile, options: Options) -> Hub:
+    from converters.prepare import cut
+
+    return cut(registry.get(model.format).read(model, options), options)
+
+
+class Wrapper(Runner):
+    """Another runner, seen through different inputs or outputs."""
+
+    def __init__(self, inner: Runner) -> None:
+        self.inner = inner
+        self.runtime, self.device, self.replayed = inner.runtime, inner.device, inner.replayed
+        self.inputs, self.outputs = inner.inputs, inner.outputs
+
+    def tensor_names(self) -> list[str]:
+        return self.inner.tensor_names()
+
+
+class EndedEarly(Wrapper):
+    def __init__(self, inner: Runner, names: list[str]) -> None:
+        super().__init__(inner)
+        self.outputs = [TensorSpec(name=name, shape=[], dtype="float32") for name in names]
+
+    def run(self, feed: Feed) -> Feed:
+        return self.trace(feed, [spec.name for spec in self.outputs])
+
+    def trace(self, feed: Feed, names: Collection[str]) -> Feed:
+        return self.inner.trace(feed, names)
+
+
+class Restored(Wrapper):
+    """One of our results with its own source's interface, to compare it with another result."""
+
+    def __init__(self, inner: Runner) -> None:
+        super().__init__(inner)
+        self._inputs = [*map(original, inner.inputs)]
+        self._outputs = [*map(original, inner.outputs)]
+        self.inputs = [link.source for link in self._inputs]
+        self.outputs = [link.source for link in self._outputs]
+
+    def inner_feed(self, feed: Feed) -> Feed:
+        return {
+            link.source.name: link.to_converted(feed[link.source.name]) for link in self._inputs
+        }
+
+    def run(self, feed: Feed) -> Feed:
+        found = self.inner.run(self.inner_feed(feed))
+        return {
+            link.source.name: link.from_converted(found[link.source.name], len(link.shape))
+            for link in self._outputs
+        }
+
+    def op_times(self, feed: Feed) -> list[tuple[str, str, float]]:
+        return self.inner.op_times(self.inner_feed(feed))
+
+
+def original(spec: TensorSpec) -> Link:
+    """The link from a declared input or output back to the tensor that it was made from."""
+    dtype = "float32" if spec.scale else spec.dtype
+    return Link(TensorSpec(name=spec.name, shape=Link(spec, spec).shape, dtype=dtype), spec)
+
+
+class HubRunner(Runner):
+    runtime = "ONNX Runtime"
+
+    def __init__(self, hub: Hub) -> None:
+        from converters.formats.onnx import protos, session
+
+        self.inputs = [*map(protos.spec, protos.real_inputs(hub.proto.graph))]
+        self.outputs = [*map(protos.spec, hub.proto.graph.output)]
+        self._session = session.start_literal(hub)
+
+    def run(self, feed: Feed) -> Feed:
+        names = [spec.name for spec in self.outputs]
+        return dict(zip(names, self._session.run(names, feed), strict=True))

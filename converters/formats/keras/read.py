@@ -1,0 +1,11 @@
+"""A .keras or .h5 model as the hub."""
+
+from converters.formats.base import ModelFile
+from converters.formats.keras.run import KerasRunner
+from converters.formats.tf_common.to_onnx import to_hub
+from converters.hub import Hub
+from converters.options import Options
+
+
+def read(model: ModelFile, options: Options) -> Hub:
+    return to_hub(KerasRunner(model.path).frozen, options, model.path.parent)

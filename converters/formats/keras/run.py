@@ -1,0 +1,88 @@
+"""Run a .keras or .h5 model in Keras."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from converters.errors import Refusal
+from converters.formats.base import Feed, ModelFile, Runner
+from converters.formats.keras.loading import EXPORT_INSTEAD, keras_on_tensorflow, load_model
+from converters.formats.tf_common.frozen import Frozen, freeze
+from converters.formats.tf_common.runners import ModelRunner, cut_runner, describe, parse_provenance
+from converters.formats.tf_common.safety import refuse_side_effects
+from converters.options import Options
+
+
+def load(model: ModelFile, options: Options) -> Runner:
+    return cut_runner(KerasRunner(model.path), options)
+
+
+class KerasRunner(ModelRunner):
+    def __init__(self, path: Path) -> None:
+        with tf.device("/CPU:0"):
+            self.model, self.runtime, metadata = load_model(path)
+        self.provenance = parse_provenance(metadata)
+        if not getattr(self.model, "inputs", None):
+            raise Refusal(
+                f"{path.name} does not say what its inputs are. Start the model with "
+                f"`keras.Input` and save it again. {EXPORT_INSTEAD}"
+            )
+        graph = getattr(self.model, "_functional", None) or self.model  # Keras 3's Sequential
+        self._arguments = graph.input
+        self._inputs, outputs = _by_name(graph.input), _by_name(graph.output)
+        self._output_keys = list(outputs)
+        self.inputs = describe(self._inputs, self.provenance and self.provenance.inputs)
+        self.outputs = describe(outputs, self.provenance and self.provenance.outputs)
+        self._function = self._trace(self.model)
+
+    def _trace(self, model: Any) -> Any:
+        """The graph that `model.predict` runs, checked before anything runs it."""
+
+        @tf.function(autograph=False)
+        def predict(*arrays: tf.Tensor) -> list[tf.Tensor]:
+            arguments = tf.nest.pack_sequence_as(self._arguments, list(arrays))
+            return tf.nest.flatten(model(arguments, training=False))
+
+        specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in self._inputs.values()]
+        function = predict.get_concrete_function(*specs)
+        if not self.provenance or self.runtime.startswith("Keras 2"):
+            proto = function.graph.as_graph_def()
+            refuse_side_effects(proto, proto.node)
+        return function
+
+    def call(self, arrays: dict[str, Any]) -> Mapping[str, Any]:
+        results = self._function(*(tf.constant(arrays[key]) for key in self._inputs))
+        return dict(zip(self._output_keys, results, strict=True))
+
+    def freeze(self) -> Frozen:
+        return freeze(self._function, list(self._inputs), self._output_keys)
+
+    def tensor_names(self) -> list[str]:
+        """In a model of ours, the inner tensors go by their layers' names."""
+        return list(self.provenance.tensors) if self.provenance else super().tensor_names()
+
+    def trace(self, feed: Feed, names: Collection[str]) -> Feed:
+        if not self.provenance:
+            return super().trace(feed, names)
+        steps = {step.name: step for step in self.model.operations}
+        probe = keras_on_tensorflow().Model(self._arguments, [steps[name].output for name in names])
+        results = self._trace(probe)(*(tf.constant(feed[spec.name]) for spec in self.inputs))
+        return dict(zip(names, map(np.asarray, results), strict=True))
+
+
+def _by_name(tensors: Any) -> dict[str, Any]:
+    """A model's inputs or outputs, flat: named by their keys if they have any, else their layers."""
+    flat = tf.nest.flatten(tensors)
+    if isinstance(tensors, dict) and len(tensors) == len(flat):
+        return {str(key): tensors[key] for key in sorted(tensors)}
+    seen: Counter[str] = Counter()
+    named = {}
+    for tensor in flat:
+        layer = tensor._keras_history[0].name
+        named[f"{layer}_{seen[layer]}" if seen[layer] else layer] = tensor
+        seen[layer] += 1
+    return named

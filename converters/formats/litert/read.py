@@ -1,0 +1,36 @@
+"""A .tflite file as the hub. TensorFlow is not needed."""
+
+import mmap
+import struct
+
+from ai_edge_litert import schema_py_generated as schema
+
+from converters.core.export import to_onnx
+from converters.errors import Refusal, Unsupported
+from converters.formats.base import ModelFile
+from converters.formats.litert.reading.translate import Translator
+from converters.hub import Hub
+from converters.options import Options
+
+# A flatbuffer is offsets into itself, so damage shows as any of these.
+DAMAGE = (
+    struct.error,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    Unsupported,
+)
+
+
+def read(model: ModelFile, options: Options) -> Hub:
+    try:
+        with model.path.open("rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        graph = Translator(schema.ModelT.InitFromPackedBuf(data), data).main_graph(options)
+    except DAMAGE as error:
+        raise Refusal(
+            f"{model.path.name} is damaged or cut short ({error}). Copy or export it again."
+        ) from error
+    return Hub(to_onnx(graph), model.path.parent)

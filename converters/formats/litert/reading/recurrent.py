@@ -1,0 +1,58 @@
+"""Control flow, and the fused LSTM."""
+
+from converters.core import control
+from converters.core.builder import Builder
+from converters.core.graph import Value
+from converters.errors import Unsupported
+from converters.formats.litert.reading.arithmetic import dense
+from converters.formats.litert.reading.operator import Operator, activate, reads
+
+
+@reads("IF")
+def if_(b: Builder, op: Operator, condition: Value, *arguments: Value) -> list[Value]:
+    return control.branch(
+        b,
+        condition,
+        lambda inner: op.subgraph(inner, op.options.thenSubgraphIndex, list(arguments)),
+        lambda inner: op.subgraph(inner, op.options.elseSubgraphIndex, list(arguments)),
+    )
+
+
+@reads("WHILE")
+def while_(b: Builder, op: Operator, *state: Value) -> list[Value]:
+    return control.loop(
+        b,
+        state,
+        lambda inner, values: op.subgraph(inner, op.options.condSubgraphIndex, values)[0],
+        lambda inner, values: op.subgraph(inner, op.options.bodySubgraphIndex, values),
+    )
+
+
+@reads("STABLEHLO_COMPOSITE")
+def composite(b: Builder, op: Operator, *arguments: Value) -> list[Value]:
+    return op.subgraph(b, op.options.decompositionSubgraphIndex, list(arguments))
+
+
+@reads("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def lstm(b: Builder, op: Operator, x: Value, *rest: Value) -> Value:
+    """One call from a fresh state. The gates are in the order input, forget, cell, output."""
+    weights, recurrent, biases = rest[:4], rest[4:8], rest[11:15]
+    if None in weights or any([*rest[8:11], *rest[15:17], *rest[19:]]):
+        raise Unsupported("it has coupled gates, peepholes, a projection or layer normalization")
+    if op.options.diagonalRecurrentTensors:
+        raise Unsupported("its recurrent weights are diagonal")
+    time, limit = 0 if op.options.timeMajor else 1, op.options.cellClip
+    terms = [dense(b, x, w, bias) for w, bias in zip(weights, biases, strict=True)]
+    hidden = cell = b.full([x.shape[1 - time], weights[0].shape[0]], 0, x.dtype)
+    steps = []
+    for step in range(int(x.shape[time])):
+        i, f, c, o = (
+            b.Add(b.squeeze(b.slice(term, time, step, step + 1), time), dense(b, hidden, w, None))
+            for term, w in zip(terms, recurrent, strict=True)
+        )
+        fresh = b.Mul(b.Sigmoid(i), activate(b, c, op.options.fusedActivationFunction))
+        cell = b.Add(b.Mul(b.Sigmoid(f), cell), fresh)
+        cell = b.Clip(cell, min=-limit, max=limit) if limit > 0 else cell
+        hidden = b.Mul(b.Sigmoid(o), activate(b, cell, op.options.fusedActivationFunction))
+        steps.append(b.unsqueeze(hidden, time))
+    return b.Concat(*steps, axis=time)

@@ -1,0 +1,102 @@
+"""Load one signature of a SavedModel in TensorFlow."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.python.saved_model.loader_impl import parse_saved_model
+
+from converters.errors import Refusal
+from converters.formats.base import ModelFile, Runner
+from converters.formats.tf_common.frozen import Frozen, freeze
+from converters.formats.tf_common.runners import ModelRunner, cut_runner, describe, parse_provenance
+from converters.formats.tf_common.safety import refuse_side_effects
+from converters.formats.tf_common.topology import needed_nodes
+from converters.interface import METADATA_KEY
+from converters.options import Options
+
+METADATA_FILE = Path("assets.extra", f"{METADATA_KEY}.json")
+DEFAULT_SIGNATURE = "serving_default"
+INITIALIZER_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+
+
+def load(model: ModelFile, options: Options) -> Runner:
+    return cut_runner(SavedModelRunner(model.path, options), options)
+
+
+class SavedModelRunner(ModelRunner):
+    def __init__(self, folder: Path, options: Options) -> None:
+        metadata = folder / METADATA_FILE
+        self.provenance = parse_provenance(metadata.read_bytes() if metadata.is_file() else None)
+        graph = _serving_graph(folder)
+        name = _choose(graph, None if self.provenance else options.signature)
+        declared = graph.signature_def[name]
+        refuse_side_effects(graph.graph_def, needed_nodes(graph.graph_def, _roots(graph, declared)))
+        inputs, outputs = _tensors(declared.inputs), _tensors(declared.outputs)
+        for key, tensor in inputs.items():
+            if tensor.shape.rank is None:
+                inputs[key] = tf.TensorSpec(options.shape.get(key), tensor.dtype)
+        self.inputs = describe(inputs, self.provenance and self.provenance.inputs)
+        self.outputs = describe(outputs, self.provenance and self.provenance.outputs)
+        try:
+            with tf.device("/CPU:0"):
+                self._loaded = tf.saved_model.load(str(folder), list(graph.meta_info_def.tags))
+        except (OSError, ValueError, KeyError, RuntimeError, tf.errors.OpError) as error:
+            raise Refusal(
+                f"TensorFlow cannot load this SavedModel: {error}\n"
+                "Check that its `variables` folder is complete, or export it again."
+            ) from error
+        self._function = self._loaded.signatures[name]
+
+    def call(self, arrays: dict[str, Any]) -> Mapping[str, Any]:
+        return self._function(**{key: tf.constant(array) for key, array in arrays.items()})
+
+    def freeze(self) -> Frozen:
+        # A function's flat arguments and results are in the order of their sorted keys.
+        inputs = sorted(spec.key or spec.name for spec in self.inputs)
+        return freeze(self._function, inputs, sorted(self._function.structured_outputs))
+
+
+def _serving_graph(folder: Path) -> Any:
+    try:
+        graphs = parse_saved_model(str(folder)).meta_graphs
+    except (OSError, DecodeError) as error:
+        raise Refusal("saved_model.pb is damaged or cut short. Copy it again.") from error
+    if not graphs:
+        raise Refusal("saved_model.pb holds no graph. Export the model again.")
+    return min(graphs, key=lambda graph: list(graph.meta_info_def.tags) != ["serve"])
+
+
+def _choose(graph: Any, wanted: str | None) -> str:
+    names = sorted(name for name in graph.signature_def if not name.startswith("__"))
+    if not names:
+        raise Refusal(
+            "This SavedModel has no signature, so its inputs are unknown. "
+            "Save it again with `signatures=`, or with Keras's `model.export`."
+        )
+    name = wanted or (names[0] if len(names) == 1 else DEFAULT_SIGNATURE)
+    if name not in names:
+        raise Refusal(
+            f"This SavedModel has no signature {name!r}. "
+            f"Choose one with --signature: {', '.join(names)}."
+        )
+    return name
+
+
+def _roots(graph: Any, signature: Any) -> list[str]:
+    """Everything that loading the model and calling the signature may run."""
+    hidden = [s for name, s in graph.signature_def.items() if name.startswith("__")]
+    roots = [info.name for entry in [signature, *hidden] for info in entry.outputs.values()]
+    for name in INITIALIZER_COLLECTIONS:
+        if name in graph.collection_def:
+            roots += graph.collection_def[name].node_list.value
+    return [*roots, graph.saver_def.restore_op_name]
+
+
+def _tensors(infos: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
+    for key, info in infos.items():
+        if not info.name:
+            raise Refusal(f"{key!r} is a sparse or ragged tensor. Export it as dense tensors.")
+    return {key: tf.TensorSpec(infos[key].tensor_shape, infos[key].dtype) for key in sorted(infos)}

@@ -1,0 +1,151 @@
+"""A graph with its weights as constants: the form that every TensorFlow source is brought to."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from converters.errors import Refusal
+from converters.formats.tf_common.topology import (
+    needed_nodes,
+    node_name,
+    short_name,
+    tensor_name,
+)
+from converters.options import Options
+
+
+@dataclass
+class Frozen:
+    """`inputs` and `outputs` map the source's own names, in its order, to the graph's tensors."""
+
+    proto: GraphDef
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+    @cached_property
+    def graph(self) -> tf.Graph:
+        return import_graph(self.proto)
+
+    def tensor(self, name: str) -> tf.Tensor:
+        """The tensor that a user means by this name."""
+        wanted = (self.inputs | self.outputs).get(name, name)
+        return self.graph.get_tensor_by_name(find_tensor(self.proto, wanted))
+
+    def simplified(self) -> Frozen:
+        """With functions inlined and constants folded, by TensorFlow's own optimizer."""
+        from tf2onnx.tf_loader import tf_optimize
+
+        with tf.Graph().as_default():
+            proto = tf_optimize([*self.inputs.values()], [*self.outputs.values()], self.proto)
+        return Frozen(proto, self.inputs, self.outputs)
+
+
+def import_graph(proto: GraphDef) -> tf.Graph:
+    with tf.Graph().as_default() as graph:
+        try:
+            tf.import_graph_def(proto, name="")
+        except (ValueError, tf.errors.OpError) as error:
+            raise Refusal(f"TensorFlow cannot load this graph: {error}") from error
+    return graph
+
+
+def find_tensor(proto: GraphDef, name: str) -> str:
+    """The full name of a tensor that a user named, or a refusal with the closest names."""
+    names = [node.name for node in proto.node]
+    if node_name(name) in names and tensor_name(name).partition(":")[2].isdecimal():
+        return tensor_name(name)
+    close = ", ".join(map(repr, difflib.get_close_matches(name, names)))
+    hint = f"Did you mean {close}?" if close else "`modelport inspect` lists its tensors."
+    raise Refusal(f"The model has no tensor named {name!r}. {hint}")
+
+
+def placeholder(name: str, dtype: tf.DType, shape: Any) -> NodeDef:
+    node = NodeDef(name=name, op="Placeholder")
+    node.attr["dtype"].type = dtype.as_datatype_enum
+    node.attr["shape"].shape.CopyFrom(tf.TensorShape(shape).as_proto())
+    return node
+
+
+def keep_nodes(proto: GraphDef, roots: Sequence[str]) -> None:
+    """Drop, in place, the nodes that these tensors do not need."""
+    needed = {node.name for node in needed_nodes(proto, roots)}
+    for index in reversed(range(len(proto.node))):
+        if proto.node[index].name not in needed:
+            del proto.node[index]
+    for node in proto.node:
+        node.device = ""
+        node.attr.pop("_class", None)  # placement hints, which may name dropped nodes
+
+
+def freeze(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Frozen:
+    """Freeze a concrete function whose flat arguments and results have these names."""
+    try:
+        frozen = convert_variables_to_constants_v2(
+            function, lower_control_flow=False, aggressive_inlining=True
+        )
+    except (ValueError, tf.errors.OpError) as error:
+        raise Refusal(
+            f"TensorFlow cannot turn this model's variables into constants: {error}\n"
+            "Export it for inference, with state and lookup tables outside the model."
+        ) from error
+    return Frozen(
+        frozen.graph.as_graph_def(),
+        {name: tensor.name for name, tensor in zip(inputs, frozen.inputs, strict=False)},
+        {name: tensor.name for name, tensor in zip(outputs, frozen.outputs, strict=True)},
+    )
+
+
+def cut(whole: Frozen, options: Options) -> Frozen:
+    """The part between the tensors that the options name, under the names as they were given."""
+    if not options.cut_inputs and not options.cut_outputs:
+        return whole
+    try:
+        starts = {name: whole.tensor(name) for name in options.cut_inputs}
+        outputs = {name: whole.tensor(name).name for name in options.cut_outputs} or whole.outputs
+    except KeyError as error:
+        raise Refusal(f"The model cannot be cut there: {error.args[0]}") from error
+    proto = GraphDef()
+    proto.CopyFrom(whole.proto)
+    fed = {
+        name: feed_from_outside(proto, tensor.name, tensor.dtype, tensor.shape)
+        for name, tensor in starts.items()
+    }
+    keep_nodes(proto, [*outputs.values()])
+    kept = {node.name for node in proto.node}
+    if unused := [name for name, tensor in fed.items() if node_name(tensor) not in kept]:
+        raise Refusal(f"No output depends on {unused[0]!r}. Cut at a tensor before the outputs.")
+    others = {name: tensor for name, tensor in whole.inputs.items() if node_name(tensor) in kept}
+    return Frozen(proto, fed | others, outputs)
+
+
+def give_ranks(frozen: Frozen, options: Options) -> None:
+    """TensorFlow 1 let a placeholder have no shape at all, which ONNX does not."""
+    nodes = {node.name: node for node in frozen.proto.node}
+    for name, tensor in frozen.inputs.items():
+        shape = nodes[node_name(tensor)].attr["shape"].shape
+        if shape.unknown_rank:
+            if name not in options.shape:
+                raise Refusal(f"Input {name!r} has no shape. Give one with --shape {name}=SIZES.")
+            shape.Clear()
+            for size in options.shape[name]:
+                shape.dim.add(size=size)
+
+
+def feed_from_outside(proto: GraphDef, tensor: str, dtype: tf.DType, shape: Any) -> str:
+    """Make a tensor's readers read a new placeholder instead, and return that one's name."""
+    name = f"{tensor.replace(':', '_')}_input"
+    for node in proto.node:
+        for index, source in enumerate(node.input):
+            if short_name(source) == short_name(tensor):
+                node.input[index] = name
+    proto.node.append(placeholder(name, dtype, shape))
+    return tensor_name(name)

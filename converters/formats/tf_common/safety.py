@@ -1,0 +1,50 @@
+"""A TensorFlow graph is a program. We run only those that compute and do nothing else."""
+
+from collections.abc import Iterable
+
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.python.framework import op_def_registry
+
+from converters.errors import Blocker, Refusal
+from converters.formats.tf_common.topology import data_inputs, with_called_nodes
+
+# Ops that TensorFlow calls stateful, but whose state lives and dies with the loaded model.
+CONTAINED = (
+    *(
+        "VarHandleOp",
+        "Variable",
+        "ReadVariableOp",
+        "Assign",
+        "ResourceGather",
+        "VarIsInitializedOp",
+    ),
+    *("DisableCopyOnRead", "Restore", "StatefulPartitionedCall", "If", "While", "Case", "Assert"),
+    *("TensorArray", "Stack", "Random", "TruncatedNormal", "Multinomial", "CheckNumerics"),
+    *("HashTable", "MutableHashTable", "MutableDenseHashTable", "LookupTable", "CudnnRNN"),
+)
+# Ops that reach files or Python although TensorFlow does not call them stateful.
+REACHING_OUT = ("PyFunc", "ReadFile", "MatchingFiles", "ImmutableConst", "Debug", "XlaCallModule")
+
+
+def refuse_side_effects(graph: GraphDef, nodes: Iterable[NodeDef]) -> None:
+    """Refuse if running these nodes could do more than compute, or needs an op we do not have."""
+    functions = {function.signature.name for function in graph.library.function}
+    blockers = []
+    for node in with_called_nodes(graph, nodes):
+        if node.op not in functions and (reason := _objection(node.op)):
+            remedy = "Export the model without it, or cut the model before it."
+            blockers.append(Blocker(node.name, node.op, reason, remedy, tuple(data_inputs(node))))
+    if blockers:
+        raise Refusal("This TensorFlow graph was not run.", blockers)
+
+
+def _objection(op: str) -> str | None:
+    definition = op_def_registry.get(op)
+    if definition is None:
+        return "stock TensorFlow has no such op"
+    if op == "XlaCallModule":
+        return "it holds a compiled StableHLO program (from JAX), not TensorFlow ops"
+    if op.startswith(REACHING_OUT) or (definition.is_stateful and not op.startswith(CONTAINED)):
+        return "it reaches outside the model (files, the network, queues or Python code)"
+    return None

@@ -1,0 +1,143 @@
+"""A frozen TensorFlow graph as the ONNX hub, by way of tf2onnx."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx
+from tf2onnx.tfonnx import process_tf_graph
+
+from converters.errors import Blocker, Refusal
+from converters.formats.onnx.protos import bodies
+from converters.formats.tf_common.extra_ops import spell_out_missing_ops
+from converters.formats.tf_common.frozen import Frozen, cut, give_ranks
+from converters.formats.tf_common.topology import data_inputs, node_name, short_name
+from converters.hub import Hub
+from converters.options import Options
+
+OPSET = 18
+
+
+def to_hub(whole: Frozen, options: Options, folder: Path) -> Hub:
+    """A hub tensor that has the name of a TensorFlow tensor has its value and layout too."""
+    frozen = cut(whole, options)
+    give_ranks(frozen, options)
+    frozen = frozen.simplified()
+    with _quiet("tf2onnx"), frozen.graph.as_default():
+        graph = process_tf_graph(
+            frozen.graph,
+            opset=OPSET,
+            input_names=list(frozen.inputs.values()),
+            output_names=list(dict.fromkeys(frozen.outputs.values())),
+            custom_rewriter=[spell_out_missing_ops],
+            continue_on_error=True,  # so that all of them can be listed
+        )
+        graph.delete_unused_nodes(graph.outputs)
+        _refuse_leftovers(graph, frozen)
+        proto = graph.make_model("")
+    for body, _ in bodies(proto):
+        for node in body.node:
+            if node.op_type == "Identity":  # was a TensorList op, and kept its element shape
+                del node.input[1:]
+    _return_names(proto.graph, {node.name for node in frozen.proto.node})
+    _name_interface(proto.graph, frozen)
+    used = {""} | {node.domain for node in proto.graph.node}
+    for entry in [entry for entry in proto.opset_import if entry.domain not in used]:
+        proto.opset_import.remove(entry)
+    return Hub(proto, folder)
+
+
+@contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    """tf2onnx logs a traceback for each node that it cannot convert; we refuse those by name."""
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _leftovers(graph: Any) -> Iterator[Any]:
+    for node in graph.get_nodes():
+        if not (node.need_skip() or node.is_const() or node.is_graph_input()):
+            yield node
+        for body in (node.get_body_graphs() or {}).values():
+            yield from _leftovers(body)
+
+
+def _refuse_leftovers(graph: Any, frozen: Frozen) -> None:
+    originals = {node.name: node for node in frozen.proto.node}
+    computed = {node.name for node in frozen.proto.node if node.op != "Const"}
+    blockers = []
+    for node in _leftovers(graph):
+        original = originals.get(node.name)
+        if not original and onnx.defs.has(node.type):  # made by tf2onnx, which left it unmarked
+            continue
+        reads = data_inputs(original) if original else []
+        cut_at = tuple(short_name(name) for name in reads if node_name(name) in computed)
+        remedy = f"End the model at {', '.join(cut_at)}." if cut_at else "Export without it."
+        op = original.op if original else node.type
+        blockers.append(Blocker(node.name, op, "it has no ONNX form, as used here", remedy, cut_at))
+    if blockers:
+        raise Refusal("Some of this model's TensorFlow ops cannot be converted.", blockers)
+
+
+def _return_names(graph: onnx.GraphProto, originals: set[str]) -> None:
+    """Move each TensorFlow name to the tensor that has its value.
+
+    tf2onnx leaves the name on, say, the channels-first Conv, and then adds a Transpose and others
+    that finish the op. Those are named after it, and each is the only reader of the one before.
+    """
+    readers: dict[str, list[onnx.NodeProto]] = {}
+    for node in graph.node:
+        for name in node.input:
+            readers.setdefault(name, []).append(node)
+    moved = {}
+    for name in [name for name in readers if node_name(name) in originals]:
+        last = name
+        while len(after := readers.get(last, [])) == 1 and _finishes(after[0], name, originals):
+            last = after[0].output[0]
+        if last != name:
+            moved |= {name: last, last: name}
+    _rename(graph, moved)
+
+
+def _finishes(node: onnx.NodeProto, tensor: str, originals: set[str]) -> bool:
+    return node.name not in originals and node.name.startswith(f"{node_name(tensor)}__")
+
+
+def _name_interface(graph: onnx.GraphProto, frozen: Frozen) -> None:
+    taken = {*frozen.inputs, *frozen.outputs}
+    made = [name for node in graph.node for name in node.output]
+    names = {name: short_name(name) for name in made if short_name(name) not in taken}
+    names |= {tensor: name for name, tensor in (frozen.outputs | frozen.inputs).items()}
+    declared = {info.name: info.type for info in graph.output}
+    outputs = [
+        onnx.helper.make_value_info(name, declared[tensor])
+        for name, tensor in frozen.outputs.items()
+    ]
+    _rename(graph, names)
+    for name, tensor in frozen.outputs.items():
+        if names[tensor] != name:  # one tensor under two names
+            graph.node.append(onnx.helper.make_node("Identity", [names[tensor]], [name], name))
+    del graph.output[:], graph.value_info[:]
+    graph.output.extend(outputs)
+    for info in graph.input:
+        info.name = names[info.name]
+    graph.input.sort(key=lambda info: list(frozen.inputs).index(info.name))
+    for info in [*graph.input, *graph.output]:
+        for size in info.type.tensor_type.shape.dim:
+            size.ClearField("dim_param")  # numbered by a global counter; TensorFlow has no names
+
+
+def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename(attribute.g, names)

@@ -1,0 +1,37 @@
+"""Small helpers for the TensorFlow family's tests."""
+
+import numpy as np
+import onnx
+
+from converters.formats import registry
+from converters.formats.base import ModelFile
+from converters.formats.onnx.session import start_literal
+from converters.options import Options
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype("f")
+
+
+def read(format_name, path, checked=True, **options):
+    hub = registry.get(format_name).read(ModelFile(format_name, path), Options(**options))
+    if checked:
+        onnx.checker.check_model(hub.proto)
+    return hub
+
+
+def load(format_name, path, **options):
+    return registry.get(format_name).load(ModelFile(format_name, path), Options(**options))
+
+
+def run_hub(hub, feed):
+    names = [output.name for output in hub.proto.graph.output]
+    return dict(zip(names, start_literal(hub).run(names, feed), strict=True))
+
+
+def assert_same(found, expected, tolerance=1e-4):
+    """The same names in the same order, with the same shapes and values."""
+    assert list(found) == list(expected)
+    for name, array in expected.items():
+        assert found[name].shape == np.shape(array), name
+        np.testing.assert_allclose(found[name], array, tolerance, tolerance, err_msg=name)

@@ -40,7 +40,7 @@ def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _settings(field: FieldInfo) -> dict[str, Any]:
-    kind = _plain(field.annotation)
+    kind = plain_type(field.annotation)
     origin, parameters = get_origin(kind), get_args(kind)
     default = f" Default: {field.default}." if field.default and kind is not bool else ""
     text = f"{field.description or ''}{default}".replace("%", "%%")
@@ -50,28 +50,28 @@ def _settings(field: FieldInfo) -> dict[str, Any]:
     if origin is Literal:
         return common | {"choices": parameters, "type": type(parameters[0])}
     if origin is dict:
-        return common | {"action": "append", "type": _named_sizes, "metavar": "NAME=SIZES"}
-    if origin is list and _plain(parameters[0]) is str:
+        return common | {"action": "append", "type": named_sizes, "metavar": "NAME=SIZES"}
+    if origin is list and plain_type(parameters[0]) is str:
         return common | {"action": "append", "metavar": "NAME", "help": f"{text} Repeatable."}
     if origin is list:
-        return common | {"type": _numbers, "metavar": "A,B,…"}
+        return common | {"type": split_numbers, "metavar": "A,B,…"}
     return common | {"metavar": _METAVARS[kind]}
 
 
-def _plain(annotation: Any) -> Any:
+def plain_type(annotation: Any) -> Any:
     """A type without its `| None` and its constraints."""
     while get_origin(annotation) in (Union, types.UnionType, Annotated):
         annotation = get_args(annotation)[0]
     return annotation
 
 
-def _numbers(text: str) -> list[str]:
+def split_numbers(text: str) -> list[str]:
     """Numbers as people write them: 1,3,8 or [1, 3, 8] or 1x3x8. The options model checks them."""
     return [part for part in re.split(r"[,x\s]+", text.strip("[]() ")) if part]
 
 
-def _named_sizes(text: str) -> tuple[str, list[str]]:
+def named_sizes(text: str) -> tuple[str, list[str]]:
     name, _, sizes = text.rpartition("=")
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} needs the input's name, as in NAME=1,3,224,224")
-    return name, _numbers(sizes)
+    return name, split_numbers(sizes)

@@ -1,0 +1,144 @@
+"""Train the samples and write them beside this file: `python -m samples.make`.
+
+It needs the `tensorflow` and `dev` extras, and about a minute on two cores.
+"""
+
+import io
+import json
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import onnx
+from keras import layers, ops
+from PIL import Image
+
+from samples import CATALOGUE, FOLDER, pictures
+from samples.export import Exporter
+
+
+def make_shapes(folder: Path) -> dict[str, Any]:
+    side, cells, classes = pictures.SCENE, pictures.SCENE // pictures.CELL, len(pictures.SHAPES)
+    stages = ((8, 2), (16, 2), (32, 2), (32, 1), (32, 1))
+    body = [layer for width, stride in stages for layer in _conv(width, stride, layers.ReLU())]
+    head = layers.Conv2D(4 + classes, 1)
+    model = _train([*body, head], pictures.scenes(1500, 0), _detection_loss, epochs=10)
+
+    net = Exporter("image")
+    net.add_layers(model)
+    rows = net.add("Reshape", net.last, np.array([1, 4 + classes, -1]))
+    offsets, halves, logits = net.add("Split", rows, np.array([2, 2, classes]), outputs=3, axis=1)
+    grid = np.stack(np.meshgrid(np.arange(cells), np.arange(cells))).reshape(1, 2, -1) + 0.5
+    centres = net.add("Add", offsets, grid.astype(np.float32))
+    centres = net.add("Mul", centres, np.float32(pictures.CELL))
+    sizes = net.add("Mul", net.add("Relu", halves), np.float32(2 * pictures.CELL))
+    net.add("Concat", centres, sizes, net.add("Sigmoid", logits), axis=1, outputs="detections")
+    proto = net.model("image", [1, 3, side, side], [1, 4 + classes, cells * cells])
+    _save(folder, proto, pictures.scenes(48, 1)[0], pictures.SHAPES)
+    return {
+        "title": "Shape detector",
+        "summary": "Finds circles, squares and triangles. Boxes and scores share one output, "
+        "as in YOLO.",
+        "options": {},
+    }
+
+
+def make_digits(folder: Path) -> dict[str, Any]:
+    images, classes = pictures.digits()
+    kept = 208  # never trained on
+    body = [layer for width in (16, 32, 48) for layer in _conv(width, 2, layers.ReLU())]
+    chain = [*body, *_conv(48, 1, layers.ReLU()), layers.GlobalAveragePooling2D(), layers.Dense(10)]
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model = _train(chain, (images[kept:], classes[kept:]), loss, epochs=12)
+    guesses = np.argmax(model(images[:kept] / np.float32(255)), -1)
+    print(f"digits: {np.mean(guesses == classes[:kept]):.1%} right on {kept} unseen images")
+
+    net = Exporter("image")
+    net.add_layers(model)
+    net.add("Softmax", net.last, outputs="probabilities")
+    proto = net.model("image", [1, 1, 32, 32], [1, 10])
+    names = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+    calibration = _save(folder, proto, images[:kept], names)
+    labels = zip(calibration, classes[kept - len(calibration) : kept], strict=True)
+    (folder / "labels.csv").write_text("".join(f"{name},{label}\n" for name, label in labels))
+    return {
+        "title": "Digit classifier",
+        "summary": "Reads a handwritten digit. Trained on the UCI optical digits.",
+        "options": {},
+    }
+
+
+def make_faces(folder: Path) -> dict[str, Any]:
+    chain = []
+    for width, stride in ((8, 2), (16, 1), (24, 1)):
+        chain += [*_conv(width, stride, layers.PReLU(shared_axes=[1, 2])), layers.MaxPooling2D()]
+    chain += [layers.Permute((3, 1, 2)), layers.Flatten(), layers.Dense(32), layers.PReLU()]
+    chain.append(layers.Dense(len(pictures.ATTRIBUTES)))
+    loss = keras.losses.BinaryCrossentropy(from_logits=True, label_smoothing=0.02)
+    model = _train(chain, pictures.faces(1500, 0), loss, epochs=5, low=-1)
+
+    net = Exporter("face")
+    net.add_layers(model)
+    net.add("Sigmoid", net.last, outputs="attributes")
+    proto = net.model("face", ["batch", 3, 64, 64], ["batch", len(pictures.ATTRIBUTES)])
+    _save(folder, proto, pictures.faces(48, 1)[0], pictures.ATTRIBUTES)
+    return {
+        "title": "Face attributes",
+        "summary": "Sees a smile, glasses, a hat and a beard on drawn faces. It has PReLU, a "
+        "dynamic batch and a flatten by shape arithmetic.",
+        "options": {"preset": "signed"},
+    }
+
+
+def _conv(width: int, stride: int, activation: Any) -> list[Any]:
+    conv = layers.Conv2D(width, 3, stride, use_bias=False)
+    return [layers.ZeroPadding2D(1), conv, layers.BatchNormalization(momentum=0.9), activation]
+
+
+def _detection_loss(target: Any, raw: Any) -> Any:
+    present = ops.sum(target[..., 4:], -1, keepdims=True)
+    boxes = present * ops.abs(target[..., :4] - raw[..., :4])
+    scores = ops.binary_crossentropy(target[..., 4:], raw[..., 4:], from_logits=True)
+    return ops.sum(boxes, -1) + (1 + 2 * present[..., 0]) * ops.sum(scores, -1)
+
+
+def _train(
+    chain: list[Any], data: pictures.Labelled, loss: Callable[..., Any], epochs: int, low: int = 0
+) -> Any:
+    """Pixels are scaled to the range from `low` to 1."""
+    images, targets = data
+    model = keras.Sequential([keras.Input(images.shape[1:]), *chain])
+    rate = keras.optimizers.schedules.CosineDecay(0.01, epochs * len(images) // 16)
+    model.compile(keras.optimizers.Adam(rate), loss)
+    model.fit(images * np.float32((1 - low) / 255) + low, targets, 16, epochs, verbose=2)
+    return model
+
+
+def _save(folder: Path, proto: onnx.ModelProto, images: Any, classes: Sequence[str]) -> list[str]:
+    """The first images are inputs and the others calibration data, whose names are returned."""
+    onnx.save(proto, folder / f"{folder.name}.onnx")
+    (folder / "classes.txt").write_text("".join(f"{name}\n" for name in classes))
+    names = [f"{index:03}.png" for index in range(len(images))]
+    for file, part in (("inputs.zip", slice(8)), ("calibration.zip", slice(8, None))):
+        with zipfile.ZipFile(folder / file, "w") as archive:
+            for name, image in zip(names[part], images[part], strict=True):
+                encoded = io.BytesIO()
+                Image.fromarray(image.squeeze()).save(encoded, "PNG", optimize=True)
+                archive.writestr(zipfile.ZipInfo(name), encoded.getvalue())
+    return names[8:]
+
+
+def main() -> None:
+    entries = []
+    for name, make in (("shapes", make_shapes), ("digits", make_digits), ("faces", make_faces)):
+        keras.utils.set_random_seed(0)
+        (FOLDER / name).mkdir(exist_ok=True)
+        entries.append({"name": name, **make(FOLDER / name)})
+    CATALOGUE.write_text(json.dumps(entries, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -76,11 +76,19 @@ class Settings(BaseSettings):
         return folder.expanduser().resolve()
 
     @property
-    def loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+    def host_names(self) -> set[str]:
+        """The names that the studio answers to, besides loopback's."""
+        public = (
+            {self.public_url.host.strip("[]")}
+            if self.public_url and self.public_url.host
+            else set()
+        )
+        return {self.host.lower(), *public, *listed(self.allowed_hosts)}
+
+    @property
+    def exposed(self) -> bool:
+        """Whether other machines can reach the studio, directly or through a proxy."""
+        return not all(map(is_loopback, self.host_names))
 
     @property
     def url(self) -> str:
@@ -97,6 +105,13 @@ def load_settings(**overrides: Any) -> Settings:
         return Settings(**{name: value for name, value in overrides.items() if value is not None})
     except ValidationError as error:
         raise Refusal(f"These settings are not valid. {explain(error.errors())}") from error
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def listed(setting: str) -> set[str]:

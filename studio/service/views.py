@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 Item = TypeVar("Item")
@@ -71,6 +71,12 @@ class Upload(View):
     created: datetime
 
 
+class SampleUpload(View):
+    model: Upload
+    options: dict[str, Any]  # what the sample is meant to be converted with
+    data: dict[str, str]  # the upload id of each other file of the sample, by its field's name
+
+
 class Stage(View):
     name: str
     seconds: float  # so far, for the last stage of a running job
@@ -109,12 +115,18 @@ class Job(View):
     def active(self) -> bool:
         return self.state in ("queued", "running")
 
+    @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def report(self) -> Any:
         """The result's report.json, which is what the task's function returned; else None."""
         if self.path is None:
             return None
-        return json.loads((self.path / "report.json").read_bytes(), parse_constant=lambda _: None)
+        try:
+            return json.loads(
+                (self.path / "report.json").read_bytes(), parse_constant=lambda _: None
+            )
+        except FileNotFoundError:  # the job has just been deleted
+            return None
 
 
 class Target(View):
@@ -128,7 +140,7 @@ class Target(View):
 class Worker(View):
     id: str
     sandbox: str
-    alive: bool
+    alive: bool = False
     devices: list[dict[str, Any]]  # the fields of `studio.jobs.sandbox.Device`
     started: datetime
     heartbeat: datetime
@@ -144,5 +156,5 @@ class QueueEntry(View):
     stage: str | None
     owner_name: str
     worker: str | None
-    device: str | None
+    device: str | None = None
     created: datetime

@@ -1,0 +1,1 @@
+"""REST, sign-in, and the guard in front of everything on the studio's port."""

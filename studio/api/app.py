@@ -1,0 +1,56 @@
+"""The REST API, mounted at /api."""
+
+from typing import Any
+
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from converters.options import Options
+from studio.api import jobs, metrics, people, uploads
+from studio.api.common import UserDesk
+from studio.api.replies import EXPECTED, refuse
+from studio.service import Studio
+from studio.service.catalog import Catalog
+from studio.service.views import SampleUpload, Target
+
+
+def rest_api(studio: Studio) -> FastAPI:
+    # The interactive docs would load their scripts from another site.
+    app = FastAPI(title="Modelport", docs_url=None, redoc_url=None, redirect_slashes=False)
+    for error in EXPECTED:
+        app.add_exception_handler(error, refuse)
+    app.include_router(uploads.router("model"), prefix="/models")
+    app.include_router(uploads.router("data"), prefix="/data")
+    app.include_router(jobs.router)
+    app.include_router(people.router)
+
+    @app.get("/targets")
+    def targets(desk: UserDesk) -> list[Target]:
+        return desk.catalog.targets()
+
+    @app.get("/options")
+    def options() -> dict[str, Any]:
+        """The JSON schema of a conversion's options."""
+        return Options.model_json_schema()
+
+    @app.get("/samples")
+    def samples(desk: UserDesk) -> list[dict[str, str]]:
+        fields = ("name", "title", "summary")
+        return [{key: getattr(sample, key) for key in fields} for sample in desk.catalog.samples()]
+
+    @app.post("/samples/{name}")
+    def add_sample(desk: UserDesk, name: str) -> SampleUpload:
+        return desk.uploads.add_sample(name)
+
+    @app.get("/health")
+    def health() -> dict[str, Any]:
+        """Needs no sign-in. It is 503 while the database does not answer."""
+        return {"status": "ok", "workers": Catalog(studio.store).workers_alive()}
+
+    @app.get("/metrics")
+    def prometheus(desk: UserDesk) -> Response:
+        return Response(
+            metrics.exposition(desk.admin, studio.store), media_type=CONTENT_TYPE_LATEST
+        )
+
+    return app

@@ -1,0 +1,38 @@
+"""What the REST routes share."""
+
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Query, Request, Response
+from pydantic import BaseModel, ConfigDict
+
+from studio.service import Desk
+from studio.service.views import Page
+
+Item = TypeVar("Item")
+
+
+async def _desk(request: Request) -> Desk:
+    return request.state.desk  # the guard put it there
+
+
+UserDesk = Annotated[Desk, Depends(_desk)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+PAGE = 250
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Sharing(Body):
+    shared: bool
+
+
+def paged(page: Page[Item], offset: int, request: Request, response: Response) -> list[Item]:
+    """A list is a plain array. Its total and its next page are in headers."""
+    response.headers["X-Total-Count"] = str(page.total)
+    if (after := offset + len(page.items)) < page.total:
+        url = request.url.include_query_params(offset=after)
+        response.headers["Link"] = f'<{url.path}?{url.query}>; rel="next"'
+    return page.items

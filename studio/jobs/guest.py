@@ -1,0 +1,119 @@
+"""The program in a sandbox: import, wait for one request on standard input, do it, and end.
+
+Its events are lines of JSON after `MARK`, on standard output. All other output is the job's log.
+The task's files go to `result/` in the request's `out` folder.
+"""
+
+import errno
+import faulthandler
+import importlib
+import inspect
+import json
+import os
+import shutil
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from converters.errors import Refusal
+
+MARK = "\x1emodelport:"
+OPTION_ROLE = "option_"  # the role `option_inputs` is the file for the option `inputs`
+
+
+def preload(modules: Sequence[str]) -> None:
+    for name in modules:
+        try:
+            importlib.import_module(name)
+        except ImportError:
+            continue  # an optional part; the task that needs it reports that
+
+
+def run() -> int:
+    faulthandler.enable()  # a crash in a runtime then leaves the Python stack in the log
+    line = sys.stdin.buffer.readline()
+    if not line:
+        return 0
+    request = json.loads(line)
+    try:
+        _perform(request)
+    except Exception as error:  # noqa: BLE001  (every failure becomes the job's message)
+        failure, message = _describe(error)
+        for folder in (*request["inputs"].values(), request["out"]):
+            message = message.replace(f"{folder}/", "").replace(folder, "the upload")
+        _send(failure=failure, message=message[:50_000])
+        return 2
+    _send(finished=True)
+    return 0
+
+
+def _perform(request: dict[str, Any]) -> None:
+    from pydantic_core import to_json
+
+    from converters.options import Options
+
+    home = Path(request["out"])
+    out, scratch = home / "result", home / "scratch"
+    out.mkdir()
+    scratch.mkdir()
+    os.chdir(home)
+    tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)  # so that a kill leaves nothing
+
+    given = dict(request["arguments"])
+    options = given.pop("options", {})
+    for role, folder in request["inputs"].items():
+        into = options if role.startswith(OPTION_ROLE) else given
+        into[role.removeprefix(OPTION_ROLE)] = _file_or_folder(Path(folder))
+    module, name = request["function"].split(":")
+    function = getattr(importlib.import_module(module), name)
+    offered = {"out": out, "options": Options(**options), "progress": _progress}
+    wanted = inspect.signature(function).parameters
+    answer = function(**given, **{key: offered[key] for key in offered if key in wanted})
+
+    if not (out / "report.json").exists():
+        (out / "report.json").write_bytes(to_json(answer, inf_nan_mode="null"))
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _file_or_folder(folder: Path) -> Path:
+    entries = list(folder.iterdir())
+    return entries[0] if len(entries) == 1 else folder
+
+
+def _describe(error: Exception) -> tuple[str, str]:
+    cause: BaseException | None = error
+    while cause is not None:  # a library may have wrapped the real cause
+        if isinstance(cause, MemoryError):
+            return "memory", ""
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            return "disk", ""
+        cause = cause.__cause__
+    if isinstance(error, Refusal):
+        return "refused", str(error)
+    traceback.print_exception(error)
+    return "internal", f"{type(error).__name__}: {error}"
+
+
+def _progress(stage: str, done: float) -> None:
+    _send(stage=stage, done=float(done))
+
+
+def _send(**event: Any) -> None:
+    sys.stdout.flush()
+    with open(1, "w", closefd=False) as stream:  # the real one, whatever a library redirected
+        stream.write(f"{MARK}{json.dumps(event)}\n")
+
+
+def main() -> None:
+    """Ends without the interpreter's shutdown, in which runtimes are slow and sometimes crash."""
+    code = run()
+    sys.stderr.flush()
+    os._exit(code)
+
+
+if __name__ == "__main__":
+    preload(sys.argv[1:])
+    main()

@@ -1,0 +1,111 @@
+"""How a task ended, in words for its owner, and the checks on what it left behind."""
+
+import json
+import os
+import signal
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from converters.report import REPORT_FILE, Report
+from studio.jobs.sandbox import Exit
+from studio.settings import Settings
+from studio.store.files import NO_SPACE
+
+MAX_REPORT = 64 << 20
+MAX_FILES = 20_000
+
+
+@dataclass
+class Failure(Exception):
+    kind: str  # one of `Job.failure`, or "stopped" where the worker itself asked for the end
+    message: str
+
+
+def out_of_memory(settings: Settings) -> Failure:
+    limit = settings.job_memory.human_readable(decimal=True, separator=" ")
+    return Failure(
+        "memory",
+        f"The job ran out of memory (its limit is {limit}). Try smaller input sizes or a part of "
+        "the model, or raise MODELPORT_JOB_MEMORY.",
+    )
+
+
+def out_of_time(settings: Settings) -> Failure:
+    return Failure(
+        "time",
+        f"The job ran out of time (its limit is {settings.job_seconds:g} s). Try fewer samples or "
+        "smaller input sizes, or raise MODELPORT_JOB_SECONDS.",
+    )
+
+
+def reported(kind: str, message: str, settings: Settings) -> Failure:
+    """A failure that the guest itself told of."""
+    match kind:
+        case "memory":
+            return out_of_memory(settings)
+        case "disk":
+            return Failure("disk", NO_SPACE)
+        case "refused":
+            return Failure("refused", message)
+    return Failure(
+        "internal",
+        f"Modelport met an error that it did not expect. Details are in the log. {message}",
+    )
+
+
+def crashed(exit: Exit, stage: str | None, settings: Settings) -> Failure:
+    if exit.out_of_memory:
+        return out_of_memory(settings)
+    during = f" during the {stage} stage" if stage else ""
+    if exit.code == 128 + signal.SIGKILL:
+        return Failure(
+            "crash",
+            f"The job was killed{during}, most likely because the machine ran out of memory. "
+            "Retry it when the machine is less busy.",
+        )
+    known = exit.code - 128 in signal.valid_signals()
+    how = signal.strsignal(exit.code - 128) if known else f"exit code {exit.code}"
+    return Failure(
+        "crash",
+        f"A runtime crashed{during} ({how}). No other job is affected, and the log shows where it "
+        "happened. A damaged model can cause this: export it again, or try another target.",
+    )
+
+
+def check_result(folder: Path, settings: Settings) -> tuple[int, Any]:
+    """The size and the report of a result, once it is known to be only plain files, and few."""
+    size = count = 0
+    pending = [folder]
+    try:
+        while pending:
+            path = pending.pop()
+            info = path.lstat()
+            path.name.encode()  # a name that is not text could not be shown or zipped
+            if stat.S_ISDIR(info.st_mode):
+                path.chmod(0o755)
+                pending += [path / name for name in os.listdir(path)]  # noqa: PTH208
+            elif stat.S_ISREG(info.st_mode) and info.st_nlink == 1:
+                path.chmod(0o755 if info.st_mode & stat.S_IXUSR else 0o644)
+                size += info.st_size
+            else:
+                raise ValueError(f"{path.name!r} is a link or a special file")
+            count += 1
+            if count > MAX_FILES or size > settings.max_result:
+                raise ValueError("it is over MODELPORT_MAX_RESULT, or has too many files")
+        if (folder / REPORT_FILE).stat().st_size > MAX_REPORT:
+            raise ValueError("its report is too large")
+        return size, json.loads((folder / REPORT_FILE).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise Failure("internal", f"The job's result was discarded: {cause}.") from error
+
+
+def verdict_of(report: Any) -> str:
+    try:
+        return Report.model_validate(report).verdict
+    except ValidationError as error:
+        raise Failure("internal", "The job's result was discarded: it has no report.") from error

@@ -1,0 +1,101 @@
+"""A child process per task. It contains crashes and limits time and memory.
+
+It is no defence against a hostile model: the child has the worker's user, files and network.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import converters
+from studio.jobs.sandbox import Box, Device, Exit, Request, Sandbox
+from studio.settings import Settings
+
+_SECRET = re.compile("PASSWORD|SECRET|TOKEN|DATABASE_URL|_KEY")
+
+
+class ProcessSandbox(Sandbox):
+    def __init__(self, settings: Settings, worker_id: str) -> None:
+        self._settings = settings
+        self._nurseries: dict[tuple[str, ...], _Nursery] = {}
+        self._lock = threading.Lock()
+
+    def start(self, preload: Sequence[str], device: Device | None) -> Box:
+        key = tuple(preload)
+        visible = device.address if device and device.vendor == "nvidia" else ""
+        with self._lock:
+            if key not in self._nurseries or self._nurseries[key].process.poll() is not None:
+                self._nurseries[key] = _Nursery(key)
+            terms = [self._settings.job_memory, {"CUDA_VISIBLE_DEVICES": visible}]
+            return _ProcessBox(self._nurseries[key].requests, json.dumps(terms))
+
+    def version(self) -> str:
+        digest = hashlib.sha256()
+        installed = [entry.name for place in sys.path for entry in Path(place).glob("*.dist-info")]
+        digest.update(json.dumps([sys.version, sorted(installed)]).encode())
+        for path in sorted(Path(converters.__file__).parent.rglob("*")):
+            if path.is_file() and path.suffix != ".pyc":
+                digest.update(path.read_bytes())
+        return digest.hexdigest()
+
+    def close(self) -> None:
+        for nursery in self._nurseries.values():
+            nursery.requests.close()
+            nursery.process.kill()
+            nursery.process.wait()
+
+
+class _Nursery:
+    def __init__(self, preload: Sequence[str]) -> None:
+        self.requests, theirs = socket.socketpair()
+        environment = {key: text for key, text in os.environ.items() if not _SECRET.search(key)}
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-uPm", "studio.jobs.nursery", str(theirs.fileno()), *preload],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env={"TF_CPP_MIN_LOG_LEVEL": "2", **environment},
+                start_new_session=True,  # Ctrl-C is for the worker, which puts its jobs back
+            )
+
+
+class _ProcessBox(Box):
+    def __init__(self, nursery: socket.socket, terms: str) -> None:
+        self._stdin, stdin = socket.socketpair()
+        self._control, control = socket.socketpair()
+        reading, writing = os.pipe()
+        self._output = os.fdopen(reading, "rb", buffering=0)
+        with stdin, control, os.fdopen(writing, "wb"):
+            self._control.sendall(terms.encode() + b"\n")
+            socket.send_fds(nursery, [b"+"], [stdin.fileno(), writing, control.fileno()])
+
+    def begin(self, request: Request) -> None:
+        self._control.sendall(b"+")
+        self._stdin.sendall(request.line(request.inputs, request.out))
+        self._stdin.close()
+
+    def output(self) -> Iterator[bytes]:
+        return iter(lambda: self._output.read(1 << 16), b"")
+
+    def wait(self) -> Exit:
+        with contextlib.suppress(ConnectionError):
+            if reply := self._control.recv(256):
+                return Exit(*json.loads(reply))
+        return Exit(1)  # the nursery or the minder died
+
+    def kill(self) -> None:
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self.kill()
+        for stream in (self._stdin, self._control, self._output):
+            stream.close()

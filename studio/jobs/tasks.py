@@ -1,0 +1,73 @@
+"""Everything that the studio can ask a sandbox to do. A new task is one row here.
+
+The guest calls the function with those of these names that it takes: `out` (an empty folder),
+`progress`, `options`, each of `files` as a path, and each of `arguments`. What it returns becomes
+`report.json`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+# Each lane is a queue of its own, so that a quick question never waits behind a conversion.
+Lane = Literal["convert", "study", "quick"]
+
+
+@dataclass(frozen=True)
+class Task:
+    function: str
+    lane: Lane
+    files: tuple[str, ...] = ("source", "converted")
+    arguments: dict[str, Any] = field(default_factory=dict)  # what a user may set, with its type
+    fixed: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def listed(self) -> bool:
+        """Whether it is kept, and shown in the history."""
+        return self.lane == "convert"
+
+
+def _panel(action: str, lane: Lane, **arguments: Any) -> Task:
+    return Task("studio.jobs.work:panel", lane, arguments=arguments, fixed={"action": action})
+
+
+TASKS = {
+    "convert": Task("studio.jobs.work:convert", "convert", files=("source",)),
+    "verify": Task("converters.pipeline:compare", "convert"),
+    "inspect": Task("studio.jobs.work:inspect", "quick", files=("source",)),
+    "check": Task("studio.jobs.work:inspect", "study", ("source",), {"targets": list[str]}),
+    "compare": Task("converters.pipeline:compare", "study"),
+    "calibration_preview": Task(
+        "converters.quantize.tasks:calibration_preview", "quick", ("source",)
+    ),
+    "cache_view": Task("converters.quantize.tasks:cache_view", "quick", ("source",)),
+    "trial": _panel("trial", "quick", sample=NonNegativeInt),
+    "rank": _panel("rank", "study", limit=PositiveInt),
+    "layers": _panel("layers", "study", sample=NonNegativeInt),
+    "subgraph": _panel("subgraph", "study", node=str, sample=NonNegativeInt),
+    "op_times": _panel("op_times", "study"),
+}
+
+# What a box imports while it waits for its task.
+PRELOAD = (
+    "studio.jobs.work",
+    "onnxruntime",
+    "ai_edge_litert.interpreter",
+    "openvino",
+    "PIL.Image",
+    "converters.prepare",
+    "converters.lowering",
+    "converters.passes",
+    "converters.verification.compare",
+    "converters.verification.panel",
+    *(
+        f"converters.formats.{name}.{part}"
+        for name in ("onnx", "litert", "openvino")
+        for part in ("write", "run")
+    ),
+    "converters.formats.onnx.read",
+)
+PRELOAD_TENSORFLOW = (*PRELOAD, "tensorflow", "keras", "tf2onnx")
+TENSORFLOW_TARGETS = ("saved_model", "pb", "keras", "h5", "tfjs")
+TENSORFLOW_SUFFIXES = (".pb", ".keras", ".h5", ".hdf5")

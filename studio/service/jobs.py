@@ -1,0 +1,191 @@
+"""Conversions, and the questions that pages ask a sandbox."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Text, cast, func, select
+from sqlalchemy.orm import Session
+
+from converters.recipe import PATH_OPTIONS
+from studio.errors import Conflict
+from studio.jobs.queue import cancel
+from studio.jobs.tasks import TASKS
+from studio.service import orders
+from studio.service.access import Access
+from studio.service.views import File, Job, Page
+from studio.store.tables import ACTIVE, JobRow, UploadRow
+
+
+class Jobs:
+    def __init__(self, access: Access) -> None:
+        self._access, self._store = access, access.store
+
+    def convert(self, model: str, options: Mapping[str, Any], reuse: bool = True) -> Job:
+        return self.ask("convert", model=model, options=options, reuse=reuse)
+
+    def ask(
+        self,
+        task: str,
+        *,
+        model: str | None = None,
+        result: str | None = None,
+        files: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        wait: float = 0,
+        reuse: bool = True,
+    ) -> Job:
+        """Queue any task. `result` is a finished job, whose models and options it then takes."""
+        with self._store.db.write() as session:
+            roles, inherited = self._of_result(session, result, task) if result else ({}, {})
+            roles |= {"source": model} if model is not None else {}
+            row = orders.place(
+                self._access,
+                session,
+                task,
+                {**roles, **(files or {})},
+                {**inherited, **(options or {})},
+                arguments or {},
+                reuse,
+            )
+            job = self._view(row)
+        return self.wait(job.id, wait) if job.active and wait else job
+
+    def get(self, job_id: str) -> Job:
+        return self._view(self._row(job_id))
+
+    def wait(self, job_id: str, seconds: float) -> Job:
+        """The job once it has ended, or as it is after this long."""
+        deadline = time.monotonic() + seconds
+        while (job := self.get(job_id)).active and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return job
+
+    def list(
+        self,
+        model: str | None = None,
+        state: str | None = None,
+        target: str | None = None,
+        verdict: str | None = None,
+        search: str = "",
+        limit: int = 50,
+        offset: int = 0,
+    ) -> Page[Job]:
+        """Conversions and verifications, newest first."""
+        equal = {"model": model, "state": state, "target": target, "verdict": verdict}
+        wanted = [JobRow.listed, self._access.visible(JobRow)]
+        wanted += [getattr(JobRow, column) == value for column, value in equal.items() if value]
+        if search:
+            wanted.append(JobRow.model_name.icontains(search, autoescape=True))
+        rows = select(JobRow).where(*wanted).order_by(JobRow.created.desc(), JobRow.id)
+        with self._store.db.read() as session:
+            return Page(
+                items=[*map(self._view, session.scalars(rows.limit(limit).offset(offset)))],
+                total=session.scalar(select(func.count()).where(*wanted)) or 0,
+            )
+
+    def position(self, job_id: str) -> int:
+        """How many waiting jobs go before this one."""
+        row = self._row(job_id)
+        before = (JobRow.turn < row.turn) | (
+            (JobRow.turn == row.turn) & (JobRow.created < row.created)
+        )
+        ahead = select(func.count()).where(
+            JobRow.state == "queued", JobRow.queue == row.queue, before
+        )
+        with self._store.db.read() as session:
+            return (session.scalar(ahead) or 0) if row.state == "queued" else 0
+
+    def log(self, job_id: str) -> str:
+        row = self._row(job_id)
+        if row.reused_from:
+            return "The same model, options and versions were run before, so that result is used.\n"
+        path = self._store.files.log(row.id)
+        return path.read_text("utf-8", errors="replace") if path.exists() else ""
+
+    def folder(self, job_id: str) -> Path:
+        return self._store.files.root / _folder(self._row(job_id))
+
+    def files(self, job_id: str) -> Sequence[File]:
+        listing = self._store.files.listing(_folder(self._row(job_id)))
+        return [File(name=name, size=size) for name, size in listing.items()]
+
+    def path(self, job_id: str, name: str) -> Path:
+        return self._store.files.file(_folder(self._row(job_id)), name)
+
+    def cancel(self, job_id: str) -> Job:
+        with self._store.db.write() as session:
+            row = self._access.to_change(session, JobRow, job_id)
+            if row.state not in (*ACTIVE, "cancelled"):
+                raise Conflict(f"The job cannot be cancelled: it has ended as {row.state}.")
+            cancel(row, "Its owner cancelled it.")
+            return self._view(row)
+
+    def retry(self, job_id: str) -> Job:
+        with self._store.db.write() as session:
+            row = self._access.to_change(session, JobRow, job_id)
+            if row.state not in ("failed", "cancelled"):
+                raise Conflict(
+                    f"Only a failed or cancelled job can be retried. This is {row.state}."
+                )
+            if not all(self._reachable(session, key) for key in row.files.values()):
+                raise Conflict("The job's model or data is no longer there. Upload it again.")
+            orders.check_room(self._access, session, row)
+            self._access.queue.add(session, row)
+            return self._view(row)
+
+    def share(self, job_id: str, shared: bool = True) -> Job:
+        with self._store.db.write() as session:
+            row = self._access.to_change(session, JobRow, job_id)
+            row.shared = shared
+            return self._view(row)
+
+    def delete(self, job_id: str) -> None:
+        """Also stops it, and removes the answers that were computed from its result."""
+        with self._store.db.write() as session:
+            row = self._access.to_change(session, JobRow, job_id)
+            users = session.scalars(
+                select(JobRow).where(cast(JobRow.files, Text).contains(row.id))
+            ).all()
+            for job in users:
+                cancel(job, "A result that this job needs was deleted before it finished.")
+            self._store.delete(session, [row, *(job for job in users if not job.listed)])
+
+    def _of_result(
+        self, session: Session, job_id: str, task: str
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        row = self._access.to_read(session, JobRow, job_id)
+        roles = {"source": row.files["source"], "converted": row.files.get("converted", row.id)}
+        if not self._reachable(session, roles["source"]):
+            raise Conflict("This needs the source model, which is deleted or not shared with you.")
+        options = {
+            name: value
+            for name, value in row.options.items()
+            if name not in PATH_OPTIONS or self._reachable(session, value)
+        }
+        taken = TASKS[task].files if task in TASKS else ()
+        return {role: key for role, key in roles.items() if role in taken}, options
+
+    def _reachable(self, session: Session, key: str) -> bool:
+        find = self._access.find
+        return bool(find(session, UploadRow, key) or find(session, JobRow, key))
+
+    def _row(self, job_id: str) -> JobRow:
+        with self._store.db.read() as session:
+            return self._access.to_read(session, JobRow, job_id)
+
+    def _view(self, row: JobRow) -> Job:
+        view = Job.model_validate(row)
+        view.mine = row.owner_id == self._access.user.id
+        view.path = self._store.files.root / row.folder if row.folder else None
+        return view
+
+
+def _folder(row: JobRow) -> str:
+    if row.folder is None:
+        raise Conflict(f"The job has no result: it is {row.state}. {row.error or ''}".strip())
+    return row.folder

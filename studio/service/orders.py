@@ -1,0 +1,165 @@
+"""Turns what a user asks for into a job's row, refusing all that can be known before queueing."""
+
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from converters.formats import registry
+from converters.recipe import PATH_OPTIONS, parse_options
+from studio.errors import Conflict, Denied, NoSpace, NotFound, TooMany, explain
+from studio.jobs.guest import OPTION_ROLE
+from studio.jobs.tasks import TASKS, TENSORFLOW_TARGETS, Task
+from studio.service.access import Access, check_quota, not_found
+from studio.service.catalog import unavailable
+from studio.store.files import NO_SPACE
+from studio.store.tables import ACTIVE, JobRow, UploadRow, is_id, new_id
+
+FAILURE_MEMORY = 30  # seconds for which a question that failed is not asked again
+
+
+def place(
+    access: Access,
+    session: Session,
+    name: str,
+    files: Mapping[str, str],
+    options: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+    reuse: bool,
+) -> JobRow:
+    """The queued job, or one that an earlier result has already answered."""
+    job = _describe(access, session, name, files, options, arguments)
+    earlier = _earlier(access, session, job) if reuse else None
+    if earlier and not job.listed:
+        return earlier
+    if earlier:
+        for column in ("folder", "size", "verdict", "version", "sandbox", "state", "progress"):
+            setattr(job, column, getattr(earlier, column))
+        job.reused_from = earlier.id
+        job.started = job.finished = time.time()
+    else:
+        check_room(access, session, job)
+        access.queue.add(session, job)
+    session.add(job)
+    session.flush()
+    return job
+
+
+def check_room(access: Access, session: Session, job: JobRow) -> None:
+    """Refuse a job that no worker could run, or that its owner has no room for."""
+    store = access.store
+    workers = store.live_workers(session)
+    vendor = job.options.get("device", "cpu")
+    if vendor != "cpu" and not any(d["vendor"] == vendor for w in workers for d in w.devices):
+        raise Conflict(
+            f"No running worker has an {'NVIDIA' if vendor == 'nvidia' else 'Intel'} GPU. "
+            "Start a worker on a machine that has one, or verify on the CPU."
+        )
+    if job.task == "convert" and vendor == "cpu" and (lack := unavailable(workers, job.target)):
+        raise Conflict(lack)
+    if store.files.free() < 0:
+        raise NoSpace(NO_SPACE)
+    usage, limit = access.usage(session, access.user.id), store.settings.max_active_jobs
+    if job.listed:
+        check_quota(usage, 1)
+    # Some room is kept for questions, so that pages work while a user's batch fills the queue.
+    if usage.active_jobs >= limit + (0 if job.listed else 20):
+        raise TooMany(f"You have {limit} unfinished jobs. Wait for some, or cancel them.", 10)
+
+
+def _describe(
+    access: Access,
+    session: Session,
+    name: str,
+    files: Mapping[str, str],
+    values: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+) -> JobRow:
+    if name not in TASKS:
+        raise NotFound(f"There is no task {name!r}. Choose one of: {', '.join(TASKS)}.")
+    task = TASKS[name]
+    if set(files) != set(task.files):
+        raise Denied(f"The task {name} takes these files: {', '.join(task.files)}.")
+    options = parse_options(values)
+    if name == "convert":  # only a sandbox can tell whether the source is quantized, and it does
+        registry.check(options, toolchain=False, quantized_source=True)
+    chosen = options.model_dump(mode="json", exclude_defaults=True)
+    chosen |= {"target": options.target, "precision": options.precision}
+    data = {option: chosen[option] for option in PATH_OPTIONS if option in chosen}
+    for option, key in data.items():
+        if not is_id(key):
+            raise Denied(
+                f"`{option}` takes the id of an upload, not a path. POST the files to /api/data."
+            )
+    files = {**files, **{OPTION_ROLE + option: key for option, key in data.items()}}
+    stored = {role: _stored(access, session, key) for role, key in files.items()}
+    source = stored["source"]
+    arguments = _checked(task, arguments)
+    contents = {
+        role: row.digest if isinstance(row, UploadRow) else row.folder
+        for role, row in stored.items()
+    }
+    identity = [name, contents, {key: chosen[key] for key in chosen.keys() - data}, arguments]
+    converts = name == "convert"
+    return JobRow(
+        id=new_id(),
+        owner_id=access.user.id,
+        task=name,
+        listed=task.listed,
+        model=source.id if isinstance(source, UploadRow) else source.model,
+        model_name=source.name if isinstance(source, UploadRow) else source.model_name,
+        target=options.target if converts else None,
+        precision=options.precision if converts else None,
+        options=chosen,
+        arguments=arguments,
+        files=files,
+        tensorflow=options.target in TENSORFLOW_TARGETS
+        or any(row.tensorflow for row in stored.values()),
+        fingerprint=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest(),
+        queue=task.lane if options.device == "cpu" else options.device,
+        sandbox=access.store.settings.sandbox,
+    )
+
+
+def _stored(access: Access, session: Session, key: str) -> UploadRow | JobRow:
+    if upload := access.find(session, UploadRow, key):
+        upload.last_used = time.time()
+        return upload
+    job = access.find(session, JobRow, key)
+    if job is None:
+        raise not_found("model, data or result", key)
+    if job.folder is None:
+        raise Conflict(f"The job {key} has no result: it is {job.state}.")
+    return job
+
+
+def _checked(task: Task, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := sorted(arguments.keys() - task.arguments):
+        raise Denied(
+            f"This task takes no {unknown[0]!r}, only: {', '.join(task.arguments) or 'files'}."
+        )
+    checked = {}
+    for name, value in arguments.items():
+        try:
+            checked[name] = TypeAdapter(task.arguments[name]).validate_python(value)
+        except ValidationError as error:
+            raise Denied(f"{name}{explain(error.errors())}") from error
+    return checked
+
+
+def _earlier(access: Access, session: Session, job: JobRow) -> JobRow | None:
+    """The same task, contents and options, by the versions now running, that this user may see."""
+    versions = [worker.version for worker in access.store.live_workers(session)]
+    usable = (JobRow.state == "done") & JobRow.version.in_(versions)
+    if not job.listed:  # a page asks again on every redraw
+        recent = JobRow.finished > time.time() - FAILURE_MEMORY
+        usable |= JobRow.state.in_(ACTIVE) | ((JobRow.state == "failed") & recent)
+    same = select(JobRow).where(
+        JobRow.fingerprint == job.fingerprint, usable, access.visible(JobRow)
+    )
+    return session.scalar(same.order_by(JobRow.created.desc()).limit(1))

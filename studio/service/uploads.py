@@ -1,0 +1,148 @@
+"""Models, and the data that goes with them."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Literal
+
+from sqlalchemy import Text, cast, func, select
+
+from converters.recipe import PATH_OPTIONS
+from studio.errors import Denied, NotFound
+from studio.jobs.queue import cancel
+from studio.jobs.tasks import TENSORFLOW_SUFFIXES
+from studio.service.access import Access, check_quota
+from studio.service.incoming import Incoming
+from studio.service.views import File, Page, SampleUpload, Upload
+from studio.store.tables import JobRow, UploadRow, new_id
+
+Kind = Literal["model", "data"]
+STAGING = "uploads"
+
+
+class Uploads:
+    def __init__(self, access: Access) -> None:
+        self._access, self._store = access, access.store
+
+    @contextmanager
+    def receive(self) -> Iterator[Incoming]:
+        """A place for files to arrive. Unless it is passed to `keep`, nothing of it stays."""
+        with self._store.db.read() as session:
+            usage = self._access.usage(session, self._access.user.id)
+        with (
+            self._store.files.staging(STAGING) as folder,
+            closing(Incoming(folder, self._store, usage)) as incoming,
+        ):
+            yield incoming
+
+    def keep(self, incoming: Incoming, kind: Kind) -> Upload:
+        incoming.close()
+        if not incoming.hashes:
+            raise Denied("The upload holds no file. Send each as a multipart field named `files`.")
+        if not incoming.size:
+            raise Denied(f"{incoming.name()!r} is empty. Export or download it again.")
+        row = UploadRow(
+            id=new_id(),
+            owner_id=self._access.user.id,
+            kind=kind,
+            name=incoming.name(),
+            size=incoming.size,
+            digest=incoming.digest(),
+            file_count=len(incoming.hashes),
+            tensorflow=any(name.suffix in TENSORFLOW_SUFFIXES for name in incoming.hashes),
+        )
+        self._store.files.publish(incoming.folder, row.folder)
+        try:
+            with self._store.db.write() as session:
+                check_quota(self._access.usage(session, row.owner_id), row.size)
+                session.add(row)
+        except Denied:  # other uploads of this user ended first
+            self._store.files.remove(row.folder)
+            raise
+        return self.get(row.id)
+
+    def add(self, files: Mapping[str, bytes | Path], kind: Kind = "data") -> Upload:
+        """Store files that are at hand. Adding the same again gives the same upload."""
+        with self.receive() as incoming:
+            for name, content in files.items():
+                incoming.begin_file(name)
+                stream = content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+                with stream:
+                    while piece := stream.read(1 << 20):
+                        incoming.write(piece)
+            same = {"owner_id": self._access.user.id, "kind": kind, "digest": incoming.digest()}
+            with self._store.db.read() as session:
+                if row := session.scalar(select(UploadRow).filter_by(**same).limit(1)):
+                    return self._view(row)
+            return self.keep(incoming, kind)
+
+    def add_sample(self, name: str) -> SampleUpload:
+        import samples
+
+        sample = next((sample for sample in samples.index() if sample.name == name), None)
+        if sample is None:
+            names = ", ".join(sample.name for sample in samples.index())
+            raise NotFound(f"There is no sample {name!r}. Choose one of: {names}.")
+        paths = {key: path for key, path in vars(sample).items() if isinstance(path, Path)}
+        model = self.add(_contents(paths.pop("model")), "model")
+        data = {key: self.add(_contents(path)).id for key, path in paths.items()}
+        options = {key: data[key] for key in PATH_OPTIONS if key in data}
+        return SampleUpload(model=model, options={**sample.options, **options}, data=data)
+
+    def list(self, kind: Kind = "model", limit: int = 100, offset: int = 0) -> Page[Upload]:
+        """Newest first."""
+        wanted = (UploadRow.kind == kind, self._access.visible(UploadRow))
+        rows = select(UploadRow).where(*wanted).order_by(UploadRow.created.desc(), UploadRow.id)
+        with self._store.db.read() as session:
+            return Page(
+                items=[*map(self._view, session.scalars(rows.limit(limit).offset(offset)))],
+                total=session.scalar(select(func.count()).where(*wanted)) or 0,
+            )
+
+    def get(self, upload_id: str) -> Upload:
+        return self._view(self._row(upload_id))
+
+    def files(self, upload_id: str) -> Sequence[File]:
+        listing = self._store.files.listing(self._row(upload_id).folder)
+        return [File(name=name, size=size) for name, size in listing.items()]
+
+    def path(self, upload_id: str, name: str) -> Path:
+        return self._store.files.file(self._row(upload_id).folder, name)
+
+    def share(self, upload_id: str, shared: bool = True) -> Upload:
+        with self._store.db.write() as session:
+            row = self._access.to_change(session, UploadRow, upload_id)
+            row.shared = shared
+            return self._view(row)
+
+    def delete(self, upload_id: str, results: bool = False) -> None:
+        """Jobs that still need it are cancelled. Results stay, or with `results` only others' do."""
+        with self._store.db.write() as session:
+            row = self._access.to_change(session, UploadRow, upload_id)
+            gone: list[JobRow | UploadRow] = [row]
+            for job in session.scalars(
+                select(JobRow).where(cast(JobRow.files, Text).contains(row.id))
+            ):
+                cancel(job, f"{row.name!r} was deleted before this job finished.")
+                if not job.listed or (
+                    results and job.model == row.id and job.owner_id == row.owner_id
+                ):
+                    gone.append(job)
+            self._store.delete(session, gone)
+
+    def _row(self, upload_id: str) -> UploadRow:
+        with self._store.db.read() as session:
+            return self._access.to_read(session, UploadRow, upload_id)
+
+    def _view(self, row: UploadRow) -> Upload:
+        view = Upload.model_validate(row)
+        view.mine = row.owner_id == self._access.user.id
+        return view
+
+
+def _contents(path: Path) -> dict[str, Path]:
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return {file.relative_to(path.parent).as_posix(): file for file in files if file.is_file()}

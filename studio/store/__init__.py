@@ -1,0 +1,1 @@
+"""The database, its migrations, and the files in the data folder."""

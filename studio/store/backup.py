@@ -1,0 +1,120 @@
+"""One tar file with the database's rows and the stored files, made while the studio runs.
+
+Rows are JSON, so a backup of SQLite can be restored into PostgreSQL, and the other way round.
+"""
+
+import io
+import json
+import os
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from converters.errors import Refusal
+from studio.settings import Settings
+from studio.store.store import MARKER, Store
+from studio.store.tables import ACTIVE, Row
+
+MANIFEST = "rows.json"
+TABLES = ("users", "credentials", "uploads", "jobs")  # parents first
+
+
+def backup(settings: Settings, file: Path) -> None:
+    if not (settings.data / MARKER).exists():
+        raise Refusal(f"{settings.data} holds no studio's data. Name the right folder with --data.")
+    if file.exists():
+        raise Refusal(f"{file} exists, and a backup never replaces a file. Choose another name.")
+    store = Store(settings)
+    try:
+        # A temporary file is private, as this one must be: it holds models and password hashes.
+        with (
+            tempfile.TemporaryDirectory(prefix=".backup-", dir=file.parent) as draft,
+            tempfile.NamedTemporaryFile(dir=draft, delete=False) as stream,
+        ):
+            with tarfile.open(fileobj=stream, mode="w") as archive:
+                _fill(archive, store)
+            stream.flush()
+            os.fsync(stream.fileno())
+            Path(stream.name).rename(file)
+    except OSError as error:
+        raise Refusal(f"The backup was not written to {file}: {error.strerror}.") from error
+
+
+def restore(settings: Settings, file: Path) -> None:
+    """Into an empty deployment only, so that a restore can lose nothing."""
+    store = Store(settings)
+    lock = store.files.lock("studio")
+    if lock is None:
+        raise Refusal("A studio is running on this data folder. Stop it, then restore.")
+    with lock, store.files.staging("restore") as staged:
+        with store.db.read() as session:
+            _check_empty(session)
+            revision = _revision(session)
+        try:
+            with tarfile.open(file) as archive:
+                archive.extractall(staged, filter="data")
+            manifest = json.loads((staged / MANIFEST).read_bytes())
+        except (OSError, tarfile.TarError, ValueError) as error:
+            raise Refusal(f"{file} was not restored: it is no whole backup ({error}).") from error
+        if manifest["revision"] != revision:
+            raise Refusal(
+                f"{file} has the database's version {manifest['revision']}, and this Modelport has "
+                f"{revision}. Restore it with the release that made it, then upgrade."
+            )
+        for top in ("uploads", "results", "logs"):
+            for path in (staged / top).glob("*"):
+                store.files.remove(f"{top}/{path.name}")  # left by a restore that was cut short
+                store.files.publish(path, f"{top}/{path.name}")
+        with store.db.write() as session:
+            _check_empty(session)
+            session.execute(sa.delete(Row.metadata.tables["users"]))
+            for name in TABLES:
+                if rows := manifest["rows"][name]:
+                    session.execute(sa.insert(Row.metadata.tables[name]), rows)
+
+
+def _fill(archive: tarfile.TarFile, store: Store) -> None:
+    """Stored folders never change, so only a deletion can come between rows and files."""
+    with store.db.write() as session:  # one moment for all tables
+        revision = _revision(session)
+        rows = {name: _rows(session, name) for name in TABLES}
+    rows["jobs"] = [job for job in rows["jobs"] if job["listed"]]
+    for job in rows["jobs"]:
+        if job["state"] in ACTIVE:  # a worker queues it again, since no workflow bears its ticket
+            job.update(state="queued", worker=None, stage=None)
+    folders = {f"uploads/{upload['id']}" for upload in rows["uploads"]}
+    folders |= {job["folder"] for job in rows["jobs"] if job["folder"]}
+    for name in sorted(folders | {f"logs/{job['id']}" for job in rows["jobs"]}):
+        try:
+            archive.add(store.files.root / name, name)
+        except FileNotFoundError:
+            continue  # a job with no log; or deleted meanwhile, and then its row is left out below
+    with store.db.read() as session:
+        for name in ("uploads", "jobs"):
+            remaining = set(session.scalars(sa.select(Row.metadata.tables[name].c.id)))
+            rows[name] = [row for row in rows[name] if row["id"] in remaining]
+    data = json.dumps({"revision": revision, "rows": rows}).encode()
+    entry = tarfile.TarInfo(MANIFEST)  # last, so that a truncated backup cannot pass for whole
+    entry.size = len(data)
+    archive.addfile(entry, io.BytesIO(data))
+
+
+def _rows(session: Session, table: str) -> list[dict[str, Any]]:
+    return [dict(row) for row in session.execute(sa.select(Row.metadata.tables[table])).mappings()]
+
+
+def _revision(session: Session) -> str:
+    return session.execute(sa.text("SELECT version_num FROM alembic_version")).scalar_one()
+
+
+def _check_empty(session: Session) -> None:
+    """A studio that has only been started has one user, whom the backup's accounts replace."""
+    if _rows(session, "uploads") or _rows(session, "jobs") or len(_rows(session, "users")) > 1:
+        raise Refusal(
+            "This studio has accounts, models or jobs, which a restore would mix with others. "
+            "Restore into an empty data folder and, with PostgreSQL, an empty database."
+        )

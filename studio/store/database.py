@@ -1,0 +1,94 @@
+"""One way to read and one way to write, with the same meaning on SQLite and on PostgreSQL."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from converters.errors import Refusal
+from studio.settings import Settings
+
+# The database is away or busy. The same statement may well succeed later.
+OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+
+_WRITE_LOCK = 0x6D6F64656C  # any number that no other user of the database takes
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self.url = _url(settings)
+        self.sqlite = self.url.get_backend_name() == "sqlite"
+        if self.sqlite:
+            self.engine = sa.create_engine(self.url, connect_args={"timeout": 30}, max_overflow=60)
+            sa.event.listen(self.engine, "connect", _configure_sqlite)
+        else:
+            # Without the timeout, a host that freezes in a transaction keeps the write lock.
+            options = "-c idle_in_transaction_session_timeout=20000"
+            self.engine = sa.create_engine(
+                self.url,
+                pool_pre_ping=True,
+                connect_args={"connect_timeout": 5, "tcp_user_timeout": 20_000, "options": options},
+            )
+
+    def read(self) -> Session:
+        return Session(self.engine)
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """A transaction that no other `write` overlaps, so what it has checked stays true."""
+        with Session(self.engine, expire_on_commit=False) as session, session.begin():
+            if self.sqlite:
+                session.execute(sa.text("BEGIN IMMEDIATE"))
+            else:
+                session.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITE_LOCK)))
+            yield session
+
+    def execute(self, statement: sa.Executable) -> int:
+        """Run one statement that depends on no earlier read, and count the rows it changed."""
+        with self.engine.begin() as connection:
+            return connection.execute(statement).rowcount
+
+    def now(self, session: Session) -> float:
+        """The time by one clock for all hosts, for heartbeats."""
+        if self.sqlite:
+            return time.time()
+        return session.execute(sa.select(sa.func.clock_timestamp())).scalar_one().timestamp()
+
+    def migrate(self) -> None:
+        from alembic import command, config, util
+
+        alembic = config.Config()
+        alembic.set_main_option("script_location", "studio.store:migrations")
+        with self.write() as session:
+            alembic.attributes["connection"] = session.connection()
+            try:
+                command.upgrade(alembic, "head")
+            except util.CommandError as error:
+                raise Refusal(
+                    f"A newer Modelport wrote this database ({error}). Upgrade this one."
+                ) from error
+
+
+def _url(settings: Settings) -> sa.URL:
+    if settings.database_url is None:
+        return sa.URL.create("sqlite", database=str(settings.data / "modelport.db"))
+    remedy = "Write it as postgresql://USER@HOST/NAME, or leave it out to use SQLite."
+    try:
+        url = sa.make_url(settings.database_url.get_secret_value())
+    except (sa.exc.ArgumentError, ValueError) as error:
+        raise Refusal(f"MODELPORT_DATABASE_URL is not a URL. {remedy}") from error
+    if url.get_backend_name() not in ("postgres", "postgresql"):
+        raise Refusal(f"MODELPORT_DATABASE_URL does not name PostgreSQL. {remedy}")
+    if settings.database_password_file:
+        url = url.set(password=Path(settings.database_password_file).read_text().strip())
+    return url.set(drivername="postgresql+psycopg")
+
+
+def _configure_sqlite(connection: Any, _: Any) -> None:
+    connection.isolation_level = "IMMEDIATE"
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA foreign_keys=ON")

@@ -1,0 +1,96 @@
+"""The data folder. Files are gathered under `staging/` and take their place by one rename."""
+
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from studio.errors import NoSpace, NotFound
+from studio.settings import Settings
+from studio.store.tables import new_id
+
+NO_SPACE = (
+    "The studio's disk is full, so this was not stored. Nothing that was there before is lost. "
+    "Delete models or results that you no longer need, then try again."
+)
+
+
+class Files:
+    def __init__(self, settings: Settings) -> None:
+        self.root = settings.data
+        self._reserve = settings.min_free_disk
+        self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        for name in ("uploads", "results", "logs", "staging", "locks"):
+            (self.root / name).mkdir(exist_ok=True, mode=0o700)
+
+    def log(self, job_id: str) -> Path:
+        return self.root / "logs" / job_id
+
+    def stored(self) -> list[str]:
+        """Every upload's and result's folder, named as the rows name them."""
+        tops = (self.root / "uploads", self.root / "results")
+        return [f"{top.name}/{path.name}" for top in tops for path in top.iterdir()]
+
+    def free(self) -> int:
+        """The bytes that may still be used. The rest of the disk keeps the database writable."""
+        return shutil.disk_usage(self.root).free - self._reserve
+
+    @contextmanager
+    def staging(self, user: str) -> Iterator[Path]:
+        """A new folder that is removed on exit, or by `clear_staging(user)` after a crash."""
+        folder = self.root / "staging" / user / new_id()
+        try:
+            folder.mkdir(parents=True)
+            yield folder
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise NoSpace(NO_SPACE) from error
+            raise
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def clear_staging(self, user: str) -> None:
+        self.remove(f"staging/{user}")
+
+    def publish(self, staged: Path, folder: str) -> None:
+        """Move a folder into place. It is on the disk before the database speaks of it."""
+        for path in (*staged.rglob("*"), staged):
+            _flush(path)
+        _flush(staged.rename(self.root / folder).parent)
+
+    def remove(self, folder: str) -> None:
+        # What cannot be removed now has no row, so housekeeping tries again.
+        shutil.rmtree(self.root / folder, ignore_errors=True)
+
+    def listing(self, folder: str) -> dict[str, int]:
+        """The size of each file in a stored folder, by its relative name."""
+        top = self.root / folder
+        files = sorted(path for path in top.rglob("*") if path.is_file())
+        return {path.relative_to(top).as_posix(): path.stat().st_size for path in files}
+
+    def file(self, folder: str, name: str) -> Path:
+        if name not in self.listing(folder):
+            raise NotFound(f"There is no file {name!r} here.")
+        return self.root / folder / name
+
+    def lock(self, name: str) -> TextIO | None:
+        """A file that is locked until it is closed or this process ends; None if it is taken."""
+        file = (self.root / "locks" / name).open("a+")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            return None
+        return file
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -177,7 +177,7 @@ def _verdict(report: Report, pair: Pair, evidence: Evidence) -> tuple[Verdict, s
 
 
 def _on_failure(report: Report, pair: Pair, reason: str) -> tuple[Verdict, str]:
-    """Seeded inputs can show that a calibrated model is right or broken, but not that it is poor."""
+    """Seeded inputs can show a calibrated model to be right or broken, but not to be poor."""
     calibrated = pair.precision in ("int8", "int16x8") and pair.source_precision != "int8"
     failed = [found for found in report.comparisons if not found.passed]
     if calibrated and report.sample_origin == "seeded":

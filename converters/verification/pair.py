@@ -78,7 +78,7 @@ class Pair:
             return False
         theirs = {spec.name: spec for spec in (*self.converted.inputs, *self.converted.outputs)}
         return all(
-            pairing.fits(reference.original(spec).shape, reference.original(twin).shape)
+            pairing.fits(pairing.original(spec).shape, pairing.original(twin).shape)
             for spec in (*self.source.inputs, *self.source.outputs)
             if (twin := theirs.get(spec.name))
         )
@@ -193,7 +193,7 @@ class Pair:
         }
 
     def run_converted(self, feed: Feed, expected: Feed) -> Feed:
-        """The outputs in the source's terms. Only ranks and open sizes are taken from `expected`."""
+        """The outputs in the source's terms. `expected` gives only ranks and open sizes."""
         with blaming(ResultFails, f"The converted file does not run on {describe(feed)}"):
             found = self.converted.run(self.converted_feed(feed))
             outputs = {

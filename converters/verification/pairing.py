@@ -60,6 +60,12 @@ class Link:
         return "int" in a.dtype and "int" in b.dtype and not (a.scale and b.scale)
 
 
+def original(spec: TensorSpec) -> Link:
+    """The link from a declared input or output back to the tensor that it was made from."""
+    dtype = "float32" if spec.scale else spec.dtype
+    return Link(TensorSpec(name=spec.name, shape=Link(spec, spec).shape, dtype=dtype), spec)
+
+
 def real(array: Array, spec: TensorSpec) -> Array:
     if not spec.scale or array.dtype.kind == "f":
         return array

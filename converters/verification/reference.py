@@ -9,7 +9,7 @@ from converters.formats.base import Feed, ModelFile, Runner
 from converters.hub import Hub
 from converters.interface import TensorSpec
 from converters.options import Options
-from converters.verification.pairing import Link
+from converters.verification.pairing import original
 
 
 def load_source(model: ModelFile, options: Options, notes: list[str]) -> Runner:
@@ -82,12 +82,6 @@ class Restored(Wrapper):
 
     def op_times(self, feed: Feed) -> list[tuple[str, str, float]]:
         return self.inner.op_times(self.inner_feed(feed))
-
-
-def original(spec: TensorSpec) -> Link:
-    """The link from a declared input or output back to the tensor that it was made from."""
-    dtype = "float32" if spec.scale else spec.dtype
-    return Link(TensorSpec(name=spec.name, shape=Link(spec, spec).shape, dtype=dtype), spec)
 
 
 class HubRunner(Runner):

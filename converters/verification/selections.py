@@ -21,11 +21,17 @@ def realign(expected: Feed, actual: Feed, selected: Mapping[str, bool]) -> Feed:
     """
     found = dict(actual)
     same = [name for name in selected if expected[name].shape == actual[name].shape]
-    for lead in sorted({expected[n].shape[:k] for n in same for k in (1, 2, 3)} - {()}, key=len):
+    shapes = [expected[name].shape for name in same]
+    for lead in sorted({*shapes, *(shape[:-1] for shape in shapes)} - {()}, key=len):
         names = [name for name in same if expected[name].shape[: len(lead)] == lead]
         if not 1 < lead[-1] <= MOST_ROWS or not all(expected[name].size for name in names):
             continue
-        as_set = any(selected[name] for name in names)
+        # The last axis of an output may be a box's four coordinates, whose order is not free.
+        lists = [expected[name] for name in names if expected[name].shape == lead]
+        has_rows = len(lists) < len(names) or all(
+            a.ndim == 1 and a.dtype.kind == "i" for a in lists
+        )
+        as_set = has_rows and any(selected[name] for name in names)
         for batch in np.ndindex(lead[:-1]):
             a, b = ([side[name][batch] for name in names] for side in (expected, found))
             for name, rows in zip(names, _reordered(a, b, as_set), strict=False):

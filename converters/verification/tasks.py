@@ -157,7 +157,7 @@ def agreement(task: Task, reference: Outputs, result: Outputs) -> tuple[float, f
 
 
 def can_score(task: Task, reference: Sequence[Outputs], results: Sequence[Outputs]) -> bool:
-    """Whether the results have the shapes that the task reads. Lists of boxes may vary in length."""
+    """Whether the results have the shapes that the task reads. Box counts may differ."""
     pairs = [(a[n], b[n]) for a, b in zip(reference, results, strict=True) for n in task.outputs]
     if task.head and task.head.kind == "separate":
         rows = reference[0][task.outputs[0]].ndim - 1

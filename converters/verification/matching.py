@@ -1,0 +1,110 @@
+"""Find the converted file's counterpart of each inner tensor of the source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from converters.formats.base import Feed
+from converters.verification import pairing
+from converters.verification.metrics import Array
+from converters.verification.pairing import Perm
+
+MEMORY_BYTES = 128 << 20  # of one model's tensors at a time
+FIRST_BATCH = 24
+SKETCH = 256
+SAME, ALIKE = 1e-3, 0.5  # relative errors between sketches
+
+Tracer = Callable[[list[str]], Feed]
+
+
+@dataclass(frozen=True)
+class Twin:
+    """The converted tensor `name` holds `numpy.transpose(the source's tensor, perm)`."""
+
+    name: str
+    perm: Perm = None
+
+    def restore(self, array: Array, shape: tuple[int, ...]) -> Array | None:
+        """The values in the source's layout, or None where they do not have its shape."""
+        if self.perm and len(self.perm) == array.ndim:
+            array = array.transpose(np.argsort(self.perm))
+        return array if array.shape == shape else None
+
+
+def in_batches(names: Sequence[str], trace: Tracer) -> Iterator[tuple[list[str], Feed]]:
+    """Trace a few tensors at a time, as many as fit in memory if they are like the last ones."""
+    start, count = 0, FIRST_BATCH
+    while start < len(names):
+        batch = list(names[start : start + count])
+        values = trace(batch)
+        yield batch, values
+        start += count
+        mean = sum(array.nbytes for array in values.values()) // len(batch)
+        count = int(np.clip(MEMORY_BYTES // max(2 * mean, 1), 2, 8 * count))
+
+
+def by_value(
+    source: Sequence[str],
+    trace_source: Tracer,
+    converted: Sequence[str],
+    trace_converted: Tracer,
+    declared: dict[str, Twin],
+) -> dict[str, Twin]:
+    """Match tensors that hold the same values, then by name, then those that are merely alike.
+
+    Only a small sketch of each tensor is kept. Outputs are never matched this way: it places a
+    fault, and has no say in the verdict.
+    """
+    sketches: dict[tuple[int, ...], dict[str, Array]] = {}
+    for _, values in in_batches(source, trace_source):
+        for name, array in values.items():
+            if array.size > 1 and array.dtype.kind == "f":
+                sketches.setdefault(array.shape, {})[name] = _sketch(array)
+    offers: list[tuple[float, str, Twin]] = []
+    for _, values in in_batches(converted, trace_converted):
+        for name, array in values.items():
+            offers += _offers(name, array, sketches, declared)
+    found: dict[str, Twin] = {}
+    taken = set()
+    for _, tensor, twin in sorted(offers, key=lambda offer: offer[0]):
+        if tensor not in found and twin.name not in taken:
+            found[tensor] = twin
+            taken.add(twin.name)
+    return found
+
+
+def _offers(
+    name: str,
+    array: Array,
+    sketches: dict[tuple[int, ...], dict[str, Array]],
+    declared: dict[str, Twin],
+) -> Iterator[tuple[float, str, Twin]]:
+    """(cost, source tensor, twin) for each source tensor that this array could be."""
+    rank = array.ndim
+    perms: list[Perm] = [None]
+    if rank >= 3:
+        perms += [[0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]]
+    named = {tensor: twin for tensor, twin in declared.items() if twin.name == name}
+    for perm in [*perms, *(twin.perm for twin in named.values() if twin.perm not in perms)]:
+        if perm and len(perm) != rank:
+            continue
+        restored = array.transpose(np.argsort(perm)) if perm else array
+        rivals = sketches.get(restored.shape, {})
+        sketch = _sketch(restored) if rivals else None
+        for tensor, other in rivals.items():
+            error = float(np.linalg.norm(sketch - other) / max(np.linalg.norm(other), 1e-30))
+            twin = Twin(name, perm)
+            if named.get(tensor) == twin:
+                yield min(error, SAME) / 2 if error < SAME else 2 * SAME, tensor, twin
+            elif other.any() and error < ALIKE:
+                # A name alone proves little: tools keep a layer's name for its fused result.
+                same_name = pairing.plain_name(tensor) == pairing.plain_name(name)
+                yield (error + 2 * SAME * (error > SAME)) * (1 - same_name / 10), tensor, twin
+
+
+def _sketch(array: Array) -> Array:
+    places = np.random.default_rng(0).integers(0, array.size, SKETCH)
+    return np.nan_to_num(array[np.unravel_index(places, array.shape)].astype(np.float64))

@@ -1,0 +1,171 @@
+"""What the studio's verification panel asks of a finished result. Nothing is converted again.
+
+Each function runs models, so the studio calls it in a sandbox. It gives JSON, and may leave a file
+in `out`. `options.inputs` holds the user's image, arrays or data set.
+"""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from converters.conversion import Progress
+from converters.errors import Refusal
+from converters.formats.base import Feed
+from converters.intake import open_model
+from converters.options import Options
+from converters.verification import judging, metrics, tasks
+from converters.verification.compare import as_trial
+from converters.verification.pair import Pair, ResultFails, SourceFails, Unpaired, blaming
+from converters.verification.sampling import Sampler
+from converters.verification.trial import TRIAL_FILE
+
+SUBGRAPH_FILE = "subgraph.zip"
+TASK_SAMPLES = 16  # looked at to tell what the model is for
+
+
+@contextmanager
+def _opened(source: Path, converted: Path, options: Options) -> Iterator[tuple[Pair, Sampler]]:
+    try:
+        with open_model(source) as first, open_model(converted) as second:
+            pair = Pair(first, second, options)
+            yield pair, Sampler(pair)
+    except (ResultFails, SourceFails, Unpaired) as failure:
+        raise Refusal(f"{failure}.") from failure
+
+
+def trial(
+    *, out: Path, source: Path, converted: Path, options: Options, sample: int = 0
+) -> dict[str, Any]:
+    """Run both models on one sample, and save what they give."""
+    with _opened(source, converted, options) as (pair, sampler):
+        chosen, count = sampler.one(sample)
+        result = pair.run_converted(chosen.feed, chosen.expected)
+        task = tasks.suggest([chosen.expected], chosen.feed)
+        found = judging.judge(pair, task, [chosen.expected], [result], lambda _: chosen.feed)
+        as_trial(pair, chosen, result).save(out / TRIAL_FILE)
+    return {
+        "file": TRIAL_FILE,
+        "sample": sample,
+        "count": count,
+        "name": chosen.name,
+        "comparisons": [comparison.model_dump() for comparison in found],
+        "notes": pair.notes,
+    }
+
+
+def rank(
+    *,
+    source: Path,
+    converted: Path,
+    options: Options,
+    limit: int = 50,
+    progress: Progress = lambda stage, done: None,
+) -> dict[str, Any]:
+    """The samples on which the two disagree most, worst first. Memory is flat in their number."""
+    with _opened(source, converted, options) as (pair, sampler):
+        first, count = sampler.one(0)
+        spread = range(0, count, -(-count // TASK_SAMPLES))
+        task = tasks.suggest([sampler.one(index)[0].expected for index in spread], first.feed)
+        metric = tasks.CRITERIA[task.view][0]
+        rows = []
+        for index in range(count):
+            progress("rank", index / count)
+            sample = sampler.one(index)[0]
+            result = pair.run_converted(sample.feed, sample.expected)
+            score = sqnr = metrics.worst_sqnr_db(sample.expected, result)
+            if metric != "SQNR":
+                scorable = tasks.can_score(task, [sample.expected], [result])
+                agreeing, total = (
+                    tasks.agreement(task, sample.expected, result) if scorable else (0, 1)
+                )
+                score = agreeing / total if total else 1.0
+            rows.append((score, sqnr, index, sample.name))
+    worst = [
+        {"sample": index, "name": name, "score": score, "sqnr_db": sqnr}
+        for score, sqnr, index, name in sorted(rows)[:limit]
+    ]
+    return {"count": count, "metric": metric, "samples": worst}
+
+
+def layers(*, source: Path, converted: Path, options: Options, sample: int = 0) -> dict[str, Any]:
+    from converters.verification.layers import compare_layers
+
+    with _opened(source, converted, options) as (pair, sampler):
+        found, first = compare_layers(pair, sampler.one(sample)[0].feed)
+    return {
+        "layers": [layer.model_dump() for layer in found],
+        "first_divergence": first.model_dump() if first else None,
+        "notes": pair.notes,
+    }
+
+
+def subgraph(
+    *, out: Path, source: Path, converted: Path, options: Options, node: str, sample: int = 0
+) -> dict[str, Any]:
+    """The few source nodes that one converted layer stands for, with the values that show it.
+
+    The zip holds them as model.onnx, the converted model's inputs to that layer as inputs.npz, what
+    they should give as expected.npz, and what the converted layer gave as actual.npz.
+    """
+    import onnx
+
+    from converters.formats.onnx import protos
+    from converters.verification.layers import LayerPair
+    from converters.verification.probe import declare, node_name
+
+    with _opened(source, converted, options) as (pair, sampler):
+        inner = LayerPair(pair, sampler.one(sample)[0].feed)
+        probe = inner.probe
+        members = {t: [*map(node_name, probe.layer(t, inner.twins))] for t in inner.twins}
+        holders = [tensor for tensor, names in members.items() if node in (tensor, *names)]
+        values = inner.values(holders[:1])
+        if not values.local:
+            raise Refusal(f"No compared layer holds a node {node!r}. Choose one from the chart.")
+        (tensor,) = values.local
+        model = probe.model([tensor], values.given)
+        model.graph.output[0].CopyFrom(declare(tensor, values.given[tensor]))
+        for stored in protos.tensors(model):
+            if stored.external_data:
+                onnx.load_external_data_for_model(model, str(probe.hub.folder))
+    expected = probe.stored(tensor, values.local[tensor], values.given[tensor].dtype)
+    arrays = {
+        "inputs": {value.name: values.given[value.name] for value in model.graph.input},
+        "expected": {tensor: expected},
+        "actual": {tensor: values.given[tensor]},
+    }
+    with zipfile.ZipFile(out / SUBGRAPH_FILE, "w") as archive:
+        archive.writestr("model.onnx", model.SerializeToString())
+        for name, feed in arrays.items():
+            archive.writestr(f"{name}.npz", _npz(feed))
+    return {"file": SUBGRAPH_FILE, "nodes": members[tensor]}
+
+
+def _npz(arrays: Feed) -> bytes:
+    """As numpy.savez, which cannot take an array called "file"."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+    return content.getvalue()
+
+
+def op_times(*, source: Path, converted: Path, options: Options) -> dict[str, Any]:
+    """Time per op of each model. A list is empty where the runtime does not tell."""
+    with _opened(source, converted, options) as (pair, sampler):
+        feed = sampler.one(0)[0].feed
+        with blaming(SourceFails, "The source could not be profiled"):
+            before = pair.source.op_times(feed)
+        with blaming(ResultFails, "The converted file could not be profiled"):
+            after = pair.converted.op_times(pair.converted_feed(feed))
+    return {
+        side: [{"name": name, "op": op, "ms": ms} for name, op, ms in rows]
+        for side, rows in (("source", before), ("converted", after))
+    }

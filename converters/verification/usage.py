@@ -1,0 +1,89 @@
+"""A script that runs a converted file as its source was run: same layout, types and recipe."""
+
+from converters.data.images import ImageInput
+from converters.formats import registry
+from converters.interface import TensorSpec
+from converters.options import Preprocessing
+from converters.report import Report
+from converters.verification.pairing import original
+
+MAIN = """\
+if __name__ == "__main__":
+    import sys
+
+    for name, value in predict({feed}).items():
+        print(name, value.shape, value.ravel()[:10])
+"""
+
+
+def snippet(report: Report) -> str:
+    """Python source to run in the result folder. It needs only numpy and the target's runtime."""
+    assert report.converted is not None
+    specs = {"inputs": report.inputs, "outputs": report.outputs}
+    runtime = registry.get(report.target).snippet(report.converted.file, specs)
+    image = _image_input(report)
+    feed = "dict(np.load(sys.argv[1]))"
+    parts = ["import numpy as np", runtime, _predict(report)]
+    if image:
+        parts.insert(0, image.snippet("preprocess"))
+        parts.remove("import numpy as np")
+        photo = f"{{{image.spec.name!r}: preprocess(sys.argv[1])}}"
+        feed = f'{feed} if sys.argv[1].endswith(".npz") else {photo}'
+    given = "an image or " * bool(image) + "an .npz of inputs"
+    parts.append(MAIN.format(feed=feed))
+    return (
+        f'"""Run this beside the model, with {given}."""\n\n'
+        + "\n\n\n".join(map(str.strip, parts))
+        + "\n"
+    )
+
+
+def _predict(report: Report) -> str:
+    lines = [
+        "def predict(inputs):",
+        '    """Arrays go in and come out as real values, in the layout of the source model."""',
+        "    outputs = run({",
+        *(f"        {spec.name!r}: {_to_file(spec)}," for spec in report.inputs),
+        "    })",
+        "    return {",
+        *(f"        {spec.name!r}: {_from_file(spec)}," for spec in report.outputs),
+        "    }",
+    ]
+    return "\n".join(lines)
+
+
+def _to_file(spec: TensorSpec) -> str:
+    code = f"inputs[{spec.name!r}]"
+    if spec.perm:
+        code = f"np.transpose({code}, {spec.perm})"
+    if _is_scaled(spec):
+        bits = 16 if "16" in spec.dtype else 8
+        low = 0 if spec.dtype.startswith("u") else -(1 << bits - 1)
+        steps = f"np.rint({code} / np.float32({spec.scale!r})) + {spec.zero_point or 0}"
+        code = f"np.clip({steps}, {low}, {low + (1 << bits) - 1})"
+    return f"np.array({code}, {spec.dtype!r}, order='C')"
+
+
+def _from_file(spec: TensorSpec) -> str:
+    code = f"outputs[{spec.name!r}]"
+    if _is_scaled(spec):
+        code = f"({code}.astype('float32') - {spec.zero_point or 0}) * {spec.scale!r}"
+    if spec.perm:
+        code = f"np.transpose({code}, {[spec.perm.index(axis) for axis in range(len(spec.perm))]})"
+    return code
+
+
+def _is_scaled(spec: TensorSpec) -> bool:
+    return bool(spec.scale) and "int" in spec.dtype
+
+
+def _image_input(report: Report) -> ImageInput | None:
+    """The only input, where a photo can fill it."""
+    if len(report.inputs) != 1:
+        return None
+    known = {k: v for k, v in report.options.items() if k in Preprocessing.model_fields}
+    if known.get("fold_preprocessing"):
+        known = {k: v for k, v in known.items() if k in ("resize", "image_size")} | {
+            "preset": "raw"
+        }
+    return ImageInput.of(original(report.inputs[0]).source, Preprocessing(**known))

@@ -1,0 +1,178 @@
+"""Open an IR with OpenVINO, and name its tensors. The reader and the runner share both."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from converters.errors import Refusal
+from converters.interface import METADATA_KEY, Provenance, TensorSpec
+from converters.options import Options
+
+PortKey = tuple[int, int]
+
+
+def key(port: ov.Output) -> PortKey:
+    return port.get_node().get_instance_id(), port.get_index()
+
+
+def dims(port: ov.Output) -> tuple[int | None, ...] | None:
+    """None stands for a dynamic size, or for the whole shape where its rank is dynamic."""
+    shape = port.get_partial_shape()
+    if shape.is_static:
+        return tuple(shape.to_shape())
+    if shape.rank.is_dynamic:
+        return None
+    sizes = (shape[axis] for axis in range(len(shape)))
+    return tuple(size.get_length() if size.is_static else None for size in sizes)
+
+
+def spec(name: str, port: ov.Output) -> TensorSpec:
+    element = port.get_element_type()
+    dtype = "float32" if element.is_dynamic() else element.to_dtype().name
+    return TensorSpec(name=name, shape=list(dims(port) or ()), dtype=dtype)
+
+
+def cause(error: Exception) -> str:
+    """OpenVINO's message, without the lines that point into its source code."""
+    noise = re.compile(r"(Exception from|Check '.*' failed at) \S+:\d+:?|FrontEnd API failed .*")
+    return " ".join(noise.sub("", str(error)).split())[:1000]
+
+
+class Ir:
+    """An IR, cut and sized as the options ask."""
+
+    def __init__(self, path: Path, options: Options) -> None:
+        self.core = ov.Core()
+        self.weights_file = path.with_suffix(".bin")
+        has_weights = self.weights_file.is_file() and self.weights_file.stat().st_size
+        # The constants share this map, so that their addresses tell their places in the file.
+        self.weights = np.memmap(self.weights_file, "B", "c") if has_weights else np.zeros(1, "B")
+        try:
+            buffer = ov.Tensor(self.weights, shared_memory=True)
+            self.model = self.core.read_model(path.read_bytes(), buffer)
+        except (RuntimeError, ValueError, IndexError, MemoryError) as error:
+            raise Refusal(
+                f"OpenVINO {ov.__version__.split('-')[0]} cannot read {path.name!r}: "
+                f"{cause(error)}. Export it again, without custom layers."
+            ) from error
+        saved = self.model.has_rt_info([METADATA_KEY]) and self.model.get_rt_info([METADATA_KEY])
+        self.provenance = Provenance.model_validate_json(saved.astype(str)) if saved else None
+        self._name_interface()
+        if options.cut_inputs or options.cut_outputs:
+            self._cut(options.cut_inputs, options.cut_outputs)
+        self._resize(options.shape)
+
+    @cached_property
+    def names(self) -> dict[PortKey, str]:
+        """One distinct name for each tensor of the main graph that is not a constant."""
+        names = {key(port): name for name, port in self.inputs.items()}
+        for name, result in zip(self.outputs, self.model.get_results(), strict=True):
+            names.setdefault(key(result.input_value(0)), name)
+        taken = {*self.inputs, *self.outputs}
+        for node in self.model.get_ordered_ops():
+            if node.get_type_name() not in ("Constant", "Result"):
+                for port in node.outputs():
+                    if key(port) not in names:
+                        names[key(port)] = _unique(self._own_name(port), taken)
+        return names
+
+    @property
+    def inputs(self) -> dict[str, ov.Output]:
+        return dict(zip(self._input_names, self.model.inputs, strict=True))
+
+    @property
+    def outputs(self) -> dict[str, ov.Output]:
+        return dict(zip(self._output_names, self.model.outputs, strict=True))
+
+    def ports(self) -> dict[str, ov.Output]:
+        """The named tensors, in execution order."""
+        ports = (port for node in self.model.get_ordered_ops() for port in node.outputs())
+        return {self.names[key(port)]: port for port in ports if key(port) in self.names}
+
+    def _own_name(self, port: ov.Output) -> str:
+        names, node = port.get_names(), port.get_node()
+        known = names & self.provenance.tensors.keys() if self.provenance else None
+        layer = node.get_friendly_name()
+        if names:
+            return min(known or names & {layer} or names)
+        return layer if node.get_output_size() == 1 else f"{layer}.{port.get_index()}"
+
+    def _name_interface(self) -> None:
+        """A tensor may have several names, or none. The layer's own name tells which was meant."""
+        saved = [*self.provenance.inputs, *self.provenance.outputs] if self.provenance else []
+        wanted = {entry.name for entry in saved}
+        taken: set[str] = set()
+
+        def choose(port: ov.Output, fallback: ov.Output) -> str:
+            names = port.get_names() - taken
+            layer = port.get_node().get_friendly_name().split("/sink_port_")[0]
+            preferred = names & wanted or names & {layer} or names
+            return _unique(min(preferred) if preferred else self._own_name(fallback), taken)
+
+        self._input_names = [choose(port, port) for port in self.model.inputs]
+        results = self.model.get_results()
+        self._output_names = [choose(node.output(0), node.input_value(0)) for node in results]
+
+    def _cut(self, starts: Sequence[str], ends: Sequence[str]) -> None:
+        ports = self.ports()
+        ports = {alias: port for port in ports.values() for alias in port.get_names()} | ports
+        outputs = {name: port.get_node().input_value(0) for name, port in self.outputs.items()}
+        ports |= outputs
+        if unknown := [name for name in (*starts, *ends) if name not in ports]:
+            raise Refusal(
+                f"The model has no tensor {', '.join(map(repr, unknown))}. "
+                "`modelport inspect` lists the tensors that it can be cut at."
+            )
+        outputs = {name: ports[name] for name in ends} or outputs
+        results = [ov.op.Result(port) for port in outputs.values()]
+        inputs = {name: port.get_node() for name, port in self.inputs.items() if name not in starts}
+        for name in starts:
+            port = ports[name]
+            inputs[name] = ov.op.Parameter(port.get_element_type(), port.get_partial_shape())
+            for reader in port.get_target_inputs():
+                reader.replace_source_output(inputs[name].output(0))
+        live = {node.get_instance_id() for node in _ancestors(results)}
+        inputs = {name: node for name, node in inputs.items() if node.get_instance_id() in live}
+        self.model = ov.Model(results, list(inputs.values()))
+        self._input_names, self._output_names = list(inputs), list(outputs)
+        del self.names
+
+    def _resize(self, shapes: dict[str, list[int]]) -> None:
+        """OpenVINO resizes fixed inputs too, and layers such as PriorBox follow."""
+        changed = {
+            index: ov.PartialShape(shapes[name])
+            for index, (name, port) in enumerate(self.inputs.items())
+            if name in shapes and dims(port) != tuple(shapes[name])
+        }
+        try:
+            if changed:
+                self.model.reshape(changed)
+        except RuntimeError as error:
+            raise Refusal(
+                f"The model does not run at the size that was asked for: {cause(error)}. "
+                "Choose another with --shape."
+            ) from error
+
+
+def _ancestors(nodes: list[Any]) -> list[ov.Node]:
+    seen, pending = {}, list(nodes)
+    while pending:
+        node = pending.pop()
+        if node.get_instance_id() not in seen:
+            seen[node.get_instance_id()] = node
+            pending += [port.get_node() for port in node.input_values()]
+    return list(seen.values())
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    while not name or name in taken:
+        name += f"_{len(taken)}"
+    taken.add(name)
+    return name

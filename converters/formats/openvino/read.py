@@ -1,0 +1,47 @@
+"""Read OpenVINO IR into the ONNX hub."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from converters.errors import Refusal
+from converters.formats.base import ModelFile
+from converters.formats.onnx.read import MAX_NODES
+from converters.formats.openvino import ir, layers
+from converters.formats.openvino.draft import Draft, Tensor
+from converters.formats.openvino.emit import Emitter
+from converters.formats.openvino.translate import Translator, working_type
+from converters.hub import Hub
+
+if TYPE_CHECKING:
+    from converters.options import Options
+
+
+def read(model: ModelFile, options: Options) -> Hub:
+    source = ir.Ir(model.path, options)
+    if len(source.model.get_ops()) > MAX_NODES:
+        raise Refusal(
+            f"{model.path.name!r} has more than {MAX_NODES:,} layers, which is the limit. "
+            "Export the model in parts."
+        )
+    g = Draft()
+    for name, port in source.inputs.items():
+        dtype = np.dtype(ir.spec(name, port).dtype)
+        g.inputs.append(Tensor(dtype, ir.dims(port), name=name))
+    translator = Translator(layers.table(), source.names)
+    arguments = [g.cast(x, working_type(x.dtype)) for x in g.inputs]
+    results = translator.body(g, source.model, arguments)
+    if translator.blockers:
+        raise Refusal(f"{model.path.name!r} has layers that cannot be read:", translator.blockers)
+    for (name, port), result in zip(source.outputs.items(), results, strict=True):
+        dtype = np.dtype(ir.spec(name, port).dtype)
+        if result.name != name or result.dtype != dtype:
+            result.name = "" if result.name == name else result.name
+            result = g.multi("Cast", [result], [dtype], to=dtype)[0]
+        result.name, result.dims = name, ir.dims(port)
+        g.outputs.append(result)
+    taken = {*source.names.values(), *source.outputs}
+    emitter = Emitter(source.weights, source.weights_file.name, taken)
+    return Hub(emitter.model(g, source.model.get_friendly_name()), model.path.parent.absolute())

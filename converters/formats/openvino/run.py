@@ -1,0 +1,124 @@
+"""Run an IR in OpenVINO."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from converters.formats.base import Feed, ModelFile, Runner
+from converters.formats.declared import with_saved
+from converters.formats.openvino import ir
+from converters.options import Options
+
+# Left alone, OpenVINO computes in bf16 or fp16 wherever the processor has them.
+FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32"}
+# These keep FakeQuantize and compressed weights out of integer kernels, which approximate them.
+_LITERAL = {"LP_TRANSFORMS_MODE": "NO", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+
+
+def load(model: ModelFile, options: Options) -> Runner:
+    return OpenVinoRunner(model.path, options)
+
+
+class OpenVinoRunner(Runner):
+    runtime = f"OpenVINO {ov.__version__.split('-')[0]}"
+
+    def __init__(self, path: Path, options: Options) -> None:
+        self._ir = source = ir.Ir(path, options)
+        self.provenance = source.provenance
+        self.inputs = [ir.spec(name, port) for name, port in source.inputs.items()]
+        self.outputs = [ir.spec(name, port) for name, port in source.outputs.items()]
+        if self.provenance:
+            self.inputs = with_saved(self.inputs, self.provenance.inputs)
+            self.outputs = with_saved(self.outputs, self.provenance.outputs)
+        devices = source.core.available_devices if options.device == "intel" else []
+        self._plugin = next((name for name in devices if name.startswith("GPU")), "CPU")
+        if self._plugin != "CPU":
+            self.device = source.core.get_property(self._plugin, "FULL_DEVICE_NAME")
+        self._traced: tuple[list[str], ov.InferRequest] | None = None
+
+    def run(self, feed: Feed) -> Feed:
+        return self._call(self._default, feed, list(self._ir.outputs))
+
+    def reference(self, feed: Feed) -> Feed:
+        return self._call(self._literal, feed, list(self._ir.outputs))
+
+    def tensor_names(self) -> list[str]:
+        """Those that depend on an input."""
+        varying = {ir.key(port) for port in self._ir.model.inputs}
+        names = []
+        for name, port in self._ir.ports().items():
+            if not varying.isdisjoint(map(ir.key, port.get_node().input_values())):
+                varying.add(ir.key(port))
+                names.append(name)
+        return names
+
+    def trace(self, feed: Feed, names: Collection[str]) -> Feed:
+        if not names:
+            return {}
+        if not self._traced or not set(names) <= set(self._traced[0]):
+            ports, listed = self._ir.ports() | self._ir.outputs, list(names)
+            self._traced = listed, self._literal_request([ports[name] for name in listed])
+        values = self._call(self._traced[1], feed, self._traced[0])
+        return {name: values[name] for name in names}
+
+    def op_times(self, feed: Feed) -> list[tuple[str, str, float]]:
+        request = self._request(self._ir.model, self._plugin, {"PERF_COUNT": "YES"})
+        times: dict[tuple[str, str], list[float]] = {}
+        for _ in range(5):
+            self._call(request, feed, list(self._ir.outputs))
+            for layer in request.profiling_info:
+                if layer.status == layer.Status.EXECUTED:
+                    milliseconds = layer.real_time.total_seconds() * 1000
+                    times.setdefault((layer.node_name, layer.node_type), []).append(milliseconds)
+        return [(*layer, statistics.median(calls)) for layer, calls in times.items()]
+
+    @cached_property
+    def _default(self) -> ov.InferRequest:
+        return self._request(self._ir.model, self._plugin, {})
+
+    @cached_property
+    def _literal(self) -> ov.InferRequest:
+        if self._plugin == "CPU" and not any(map(_is_integer, self._ir.model.get_ops())):
+            return self._default
+        return self._literal_request(self._ir.model.outputs, widen=False)
+
+    def _literal_request(self, ports: list[ov.Output], widen: bool = True) -> ov.InferRequest:
+        model = self._ir.model
+        # The CPU plugin miscomputes some float chains that it fuses with a FakeQuantize. It cannot
+        # fuse across a tensor that is an output.
+        layers = (node for node in model.get_ops() if node.get_type_name() == "FakeQuantize")
+        apart = [node.input_value(0) for node in layers]
+        results = [_result(port, widen) for port in ports] + [_result(port, True) for port in apart]
+        exposed = ov.Model(results, model.get_sinks(), model.get_parameters())
+        return self._request(exposed, "CPU", _LITERAL)
+
+    def _request(self, model: ov.Model, plugin: str, settings: dict[str, Any]) -> ov.InferRequest:
+        compiled = self._ir.core.compile_model(model, plugin, FULL_PRECISION | settings)
+        return compiled.create_infer_request()
+
+    def _call(self, request: ov.InferRequest, feed: Feed, names: list[str]) -> Feed:
+        request.reset_state()
+        request.infer([np.asarray(feed[spec.name], order="C") for spec in self.inputs])
+        return {name: request.get_output_tensor(n).data.copy() for n, name in enumerate(names)}
+
+
+def _is_integer(layer: ov.Node) -> bool:
+    kind = layer.get_type_name()
+    widens = kind == "Convert" and layer.get_input_element_type(0).bitwidth < 16
+    return widens or kind == "FakeQuantize"
+
+
+def _result(port: ov.Output, widen: bool) -> ov.op.Result:
+    """An fp16 IR is computed in float32, which an output of its own type would round."""
+    if port.get_node().get_type_name() == "Result":
+        port = port.get_node().input_value(0)
+    if widen and port.get_element_type() == ov.Type.f16:
+        port = ov.opset1.convert(port, "f32").output(0)
+    return ov.op.Result(port)

@@ -28,6 +28,7 @@ def read_labels(data: bytes) -> dict[int, str]:
         found = _parse(text)
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, csv.Error) as error:
         raise Refusal(f"Cannot read the label file: {error}. {FORMS}") from error
+    found = {index: " ".join(name.split()) for index, name in found.items() if name.strip()}
     if not found:
         raise Refusal(f"The label file holds no names. {FORMS}")
     return found
@@ -50,8 +51,11 @@ def _parse(text: str) -> dict[int, str]:
             raise ValueError(str(error)) from error
     if items := re.findall(r"item\s*\{(.*?)\}", text, re.S):
         return dict(map(_from_label_map, items))
+    if re.search(r"^\s*(```|[{\[]\s*($|[\"']))", text, re.M):
+        raise ValueError("it looks like JSON or a table with other text around it")
     lines = [line.strip() for line in text.splitlines()]
-    return _from_table(lines) or _from_lines(lines)
+    table = _from_table(lines)
+    return _from_lines(lines) if table is None else table
 
 
 def _from_data(found: Any) -> dict[int, str]:
@@ -70,6 +74,8 @@ def _from_data(found: Any) -> dict[int, str]:
 
 
 def _name(item: Any) -> str:
+    if item is None:
+        return ""
     if isinstance(item, dict):
         return str(item["name" if "name" in item else "label"])
     return str(item[-1] if isinstance(item, list | tuple) else item)
@@ -84,10 +90,11 @@ def _from_label_map(item: str) -> tuple[int, str]:
     return int(fields["id"]), fields.get("display_name") or fields["name"]
 
 
-def _from_table(lines: list[str]) -> dict[int, str]:
+def _from_table(lines: list[str]) -> dict[int, str] | None:
     """A table whose header names its columns. Rows above the header are a title."""
+    ended = [f"{line}\n" for line in lines]
     for delimiter in ",;\t|":
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
+        rows = [[cell.strip() for cell in row] for row in csv.reader(ended, delimiter=delimiter)]
         for at, header in enumerate(rows[:8]):
             indices = [i for i, cell in enumerate(header) if INDEX_COLUMN.fullmatch(cell)]
             names = [
@@ -97,7 +104,7 @@ def _from_table(lines: list[str]) -> dict[int, str]:
                 column = max(names, key=lambda i: "name" in header[i].lower())
                 body = [row for row in rows[at + 1 :] if any(row)]
                 return _unique([(_index(row[indices[0]]), row[column]) for row in body])
-    return {}
+    return None
 
 
 def _from_lines(lines: list[str]) -> dict[int, str]:

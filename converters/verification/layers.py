@@ -107,7 +107,7 @@ class LayerPair:
                 f"{len(found)} of the converted file's {len(traceable)} inner tensors were matched "
                 "with the source's, by value and name. The layers between them are judged together."
                 if traceable
-                else f"{pair.converted.runtime} shows no inner tensors, so only outputs are compared."
+                else f"{pair.converted.runtime} shows no inner tensors: only outputs are compared."
             )
         if not self._siblings:
             found |= {k: Twin(v.converted.name, v.converted.perm) for k, v in pair.outputs.items()}

@@ -66,9 +66,9 @@ def _reordered(expected: list[Array], actual: list[Array], as_set: bool) -> list
     if not unmatched:
         return [x[order] for x in actual]
     # Where the list ends among equal scores, either model may have kept different ones.
-    rest = [*unmatched, *np.flatnonzero(free)]
-    at_end = np.abs(a[rest][:, scores] - a[-1, scores]) <= slack[scores]
-    if not scores.size or not at_end.all() or len(unmatched) == len(a):
+    at_end = (np.abs(a[:, scores] - a[-1, scores]) <= slack[scores]).all(1)
+    tied = scores.size and at_end.sum() > 1 and at_end[unmatched].all() and at_end[free].all()
+    if not tied or len(unmatched) == len(a):
         return []
     rearranged = [x[order] for x in actual]
     for ours, theirs in zip(rearranged, expected, strict=True):

@@ -1,0 +1,124 @@
+"""Results in lower precision are judged by what the model is for."""
+
+import numpy as np
+import pytest
+
+from converters.verification import boxes, lossy, metrics, tasks
+
+RNG = np.random.default_rng(0)
+IMAGE = {"x": np.zeros((1, 3, 64, 64), "f")}
+
+
+def normal(*shape):
+    return RNG.normal(size=shape).astype("f")
+
+
+def noisy(samples, size):
+    return [{k: v + size * normal(*v.shape) for k, v in sample.items()} for sample in samples]
+
+
+def passes(reference, results, precision="int8"):
+    task = tasks.suggest(reference, IMAGE)
+    return all(found.passed for found in lossy.judge(task, reference, results, precision))
+
+
+def head():
+    """Boxes in pixels and two class scores, for 400 anchors, of which five are confident."""
+    found = np.vstack([RNG.uniform(100, 600, (2, 400)), RNG.uniform(40, 90, (2, 400))])
+    scores = RNG.uniform(0, 0.05, (2, 400))
+    scores[0, RNG.choice(400, 5, replace=False)] = 0.9
+    return {"y": np.vstack([found, scores])[None].astype("f")}
+
+
+@pytest.mark.parametrize(
+    ("outputs", "view"),
+    [
+        ({"y": normal(1, 1000)}, "classes"),
+        ({"y": tasks.probabilities(normal(1, 10))}, "classes"),
+        ({"y": normal(1, 512)}, "embedding"),
+        ({"last_hidden_state": normal(1, 7, 384)}, "embedding"),
+        ({"y": normal(1, 21, 64, 64)}, "masks"),
+        ({"y": normal(1, 3, 128, 128)}, "image"),
+        ({"y": normal(1, 256, 4, 4)}, "tensor"),
+        ({"landmarks": normal(1, 10)}, "tensor"),
+        (head(), "boxes"),
+        ({"b": RNG.random((9, 4)), "s": RNG.random(9), "c": np.arange(9)}, "boxes"),
+    ],
+)
+def test_the_view_is_suggested_from_the_outputs(outputs, view):
+    assert tasks.suggest([outputs], IMAGE).view == view
+
+
+def test_a_classifier_is_judged_by_top_1_agreement():
+    reference = [{"y": normal(1, 1000) + 6 * np.eye(1000, dtype="f")[[i]]} for i in range(40)]
+    assert passes(reference, noisy(reference, 0.3))
+    wrong = [{"y": s["y"] - 5 * np.eye(1000)[[i]] * (i % 2)} for i, s in enumerate(reference)]
+    assert not passes(reference, wrong)
+    score = tasks.score(tasks.suggest(reference, IMAGE), reference, wrong, labels=range(40))
+    assert (score.value, score.source_accuracy, score.converted_accuracy) == (0.5, 1, 0.5)
+
+
+def test_a_collapsed_model_fails_although_it_picks_the_same_class():
+    bias = 4 * normal(1, 1000) + 30 * np.eye(1000)[[7]]
+    reference = [{"y": bias + 0.3 * normal(1, 1000)} for _ in range(10)]
+    (found,) = lossy.judge(tasks.suggest(reference, IMAGE), reference, [{"y": bias}] * 10)
+    assert not found.passed and "collapsed" in found.note and found.cosine > 0.99
+
+
+def test_scores_rounded_away_beside_boxes_fail_although_the_cosine_is_near_1():
+    reference = [head() for _ in range(4)]
+    shared_scale = [{"y": np.rint(sample["y"] / 2.5) * 2.5} for sample in reference]
+    assert metrics.cosine(reference[0]["y"], shared_scale[0]["y"]) > 0.9999
+    assert metrics.slice_sqnr_db([reference[0]["y"]], [shared_scale[0]["y"]]) == 0
+    assert not passes(reference, shared_scale)
+    steps = np.float32([2.5] * 4 + [1 / 256] * 2)[:, None]
+    assert passes(reference, [{"y": np.rint(s["y"] / steps) * steps} for s in reference])
+
+
+def test_embeddings_are_judged_by_cosine():
+    reference = [{"embedding": normal(1, 384)} for _ in range(5)]
+    assert passes(reference, noisy(reference, 0.1))
+    assert not passes(reference, noisy(reference, 0.3))
+
+
+def test_fp16_is_held_to_more_than_int8_and_never_to_a_new_infinity():
+    reference = [{"y": normal(1, 256, 4, 4)} for _ in range(3)]
+    assert passes(reference, noisy(reference, 0.1))
+    assert not passes(reference, noisy(reference, 0.1), "fp16")
+    results = noisy(reference, 1e-3)
+    assert passes(reference, results, "fp16")
+    results[1]["y"][0, 0, 0, 0] = np.inf
+    assert not passes(reference, results, "fp16")
+
+
+def test_a_small_mask_is_not_flattered_by_its_background():
+    mask = np.zeros((1, 1, 64, 64), "f")
+    mask[..., :4, :4] = 1
+    task = tasks.suggest([{"mask": mask}], IMAGE)
+    assert tasks.score(task, [{"mask": mask}], [{"mask": np.roll(mask, 2, 3)}]).value == 1 / 3
+
+
+def test_boxes_match_one_to_one_within_a_class():
+    corners = np.float32([[0, 0, 0.4, 0.4], [0.5, 0.5, 0.9, 0.9]])
+    a = boxes.Detections(corners, np.ones(2), np.int64([1, 2]))
+    b = boxes.Detections(corners[::-1] + 0.02, np.ones(2), np.int64([3, 1]))
+    ((i, j, overlap),) = boxes.match(a, b)
+    assert (i, j) == (0, 1) and overlap == pytest.approx(0.38**2 / (0.32 - 0.38**2))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_figures_do_not_depend_on_layout_or_units(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(1, 12, rng.integers(1, 5))
+    a = rng.normal(size=shape) * 10.0 ** rng.integers(0, 3, shape[-1])
+    b = a + 0.01 * rng.normal(size=shape)
+    perm = rng.permutation(len(shape))
+    plain = metrics.measure("y", [a], [b])
+    moved = metrics.measure("y", [4 * a.transpose(perm)], [4 * b.transpose(perm)])
+    assert moved.relative_error == pytest.approx(plain.relative_error)
+    assert moved.sqnr_db == pytest.approx(plain.sqnr_db)
+    assert plain.relative_error >= plain.max_error / np.abs(a).max()
+
+
+def test_integers_are_widened_before_they_are_subtracted():
+    assert metrics.measure("y", [np.int8([127])], [np.int8([-128])]).max_error == 255

@@ -73,7 +73,13 @@ def convert_into(
         return _finish(verify_conversion(job, written, trial), job, clock)
 
 
-def compare(source: Path, converted: Path, options: Options, progress: Progress = quiet) -> Report:
+def compare(
+    source: Path,
+    converted: Path,
+    options: Options,
+    progress: Progress = quiet,
+    trial: Path | None = None,
+) -> Report:
     """Verify one saved model against another, whichever tool made it."""
     from converters.verification.compare import verify_files
 
@@ -83,15 +89,18 @@ def compare(source: Path, converted: Path, options: Options, progress: Progress 
     with _explained_failures(), open_model(source) as first, open_model(converted) as second:
         _check_runtime(first)
         _check_runtime(second)
-        report = verify_files(first, second, options, clock)
+        report = verify_files(first, second, options, clock, trial)
     report.versions, report.timings = versions(), clock.seconds()
     return report
 
 
 def save_report(report: Report, folder: Path) -> None:
+    """As JSON, and as a page that needs nothing else to be read."""
+    from converters.verification.html import render
+
     with _explained_failures():
         folder.mkdir(parents=True, exist_ok=True)
-        report.save(folder)
+        report.save(folder).with_suffix(".html").write_text(render(report), encoding="utf-8")
 
 
 def check(job: Conversion) -> None:

@@ -55,7 +55,11 @@ def check_report_replaceable(folder: Path) -> None:
     """A comparison may replace an earlier one's report, but no conversion's or other tool's."""
     path = folder / REPORT_FILE
     try:
-        if not path.is_file() or not Report.model_validate_json(path.read_bytes()).files:
+        if not path.is_file():
+            path = path.with_suffix(".html")
+            if not path.exists():
+                return
+        elif not Report.model_validate_json(path.read_bytes()).files:
             return
     except ValidationError:
         pass

@@ -1,0 +1,74 @@
+# Targets: studio (web process and worker), job, job-intel and job-nvidia.
+# Packages are installed in stages of their own, so that EXTRA_CA and PIP_INDEX_URL reach no image
+# and a change to the code rebuilds only the last layers.
+ARG BASE_IMAGE=debian:bookworm-slim
+
+FROM ${BASE_IMAGE} AS base
+COPY docker/apt-add docker/modelport /usr/local/bin/
+RUN apt-add python3 ca-certificates && useradd --uid 10001 --user-group --home-dir /tmp modelport
+ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/opt/modelport PYTHONUNBUFFERED=1 LANG=C.UTF-8
+
+FROM base AS installer
+RUN apt-add python3-venv && python3 -m venv /opt/pip && python3 -m venv --without-pip /opt/venv
+COPY docker/pip-add /usr/local/bin/
+COPY requirements /requirements
+WORKDIR /requirements
+
+FROM base AS code
+COPY LICENSE /opt/modelport/
+COPY converters /opt/modelport/converters
+COPY samples /opt/modelport/samples
+COPY studio /opt/modelport/studio
+RUN chmod -R a+rX /opt/modelport \
+    && python3 -m compileall -q --invalidation-mode checked-hash /opt/modelport
+
+
+FROM installer AS studio-packages
+ARG EXTRA_CA PIP_INDEX_URL
+RUN pip-add -r common.txt -r studio.txt
+
+FROM base AS studio
+RUN install -d -o modelport -g modelport /data /secrets
+COPY --from=studio-packages /opt/venv /opt/venv
+COPY docker/with-docker-socket /usr/local/bin/
+COPY --from=code /opt/modelport /opt/modelport
+ENV MODELPORT_DATA=/data MODELPORT_HOST=0.0.0.0 MODELPORT_SANDBOX=docker
+USER 10001:10001
+EXPOSE 8501
+HEALTHCHECK --interval=5s --start-period=60s \
+    CMD ["python", "-c", "import urllib.request as web; web.urlopen('http://localhost:8501/api/health')"]
+CMD ["modelport", "serve", "--no-worker"]
+
+
+FROM installer AS job-packages
+ARG EXTRA_CA PIP_INDEX_URL
+# TensorFlow's C++ headers serve only to build custom ops.
+RUN pip-add -r common.txt -r convert.txt -r tensorflow.txt -r coreml.txt -r nngen.txt \
+    && rm -r /opt/venv/lib/python3*/site-packages/tensorflow/include
+
+FROM base AS job-tools
+RUN apt-add g++ cmake make && install -d /job/in && install -d -o modelport -g modelport /job/out
+HEALTHCHECK CMD ["python", "-c", "import converters.pipeline, studio.jobs.guest"]
+CMD ["modelport", "--help"]
+
+FROM job-tools AS job
+COPY --from=job-packages /opt/venv /opt/venv
+COPY --from=code /opt/modelport /opt/modelport
+USER 10001:10001
+
+
+FROM job AS job-intel
+USER root
+RUN apt-add intel-opencl-icd ocl-icd-libopencl1
+USER 10001:10001
+
+
+FROM job-packages AS job-nvidia-packages
+ARG EXTRA_CA PIP_INDEX_URL
+RUN /opt/pip/bin/pip --python /opt/venv uninstall --yes onnxruntime && pip-add -r nvidia.txt
+
+FROM job-tools AS job-nvidia
+COPY --from=job-nvidia-packages /opt/venv /opt/venv
+COPY --from=code /opt/modelport /opt/modelport
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 10001:10001

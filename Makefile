@@ -1,0 +1,41 @@
+PYTHON ?= python3
+EXTRAS ?= all,dev
+BIN := .venv/bin
+INSTALLED := .venv/.installed-$(EXTRAS)
+
+.PHONY: setup run test check test-install test-docker pin
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml $(wildcard requirements/*.txt)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Modelport needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --constraint requirements/constraints.txt --editable '.[$(EXTRAS)]'
+	@# On every core, where pip would use one. Some packages ship files that are not meant to compile.
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
+	$(BIN)/python -m compileall -q converters studio samples
+	touch $@
+
+run: setup
+	$(BIN)/modelport serve $(ARGS)
+
+test: setup
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m 'not docker and not install' $(ARGS)
+
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+test-install: setup
+	$(BIN)/pytest -m install $(ARGS)
+
+test-docker: setup
+	tests/deploy/build_images.sh
+	$(BIN)/pytest -m docker $(ARGS)
+
+# After changing a list in requirements/, install what it needs into .venv, then run this.
+pin:
+	echo '# The versions that are tested together. `make pin` writes this file.' > requirements/constraints.txt
+	$(BIN)/pip freeze --exclude-editable >> requirements/constraints.txt

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.starlette_client import OAuth
 from fastapi import FastAPI, Request, Response
@@ -71,5 +71,5 @@ def _provider_errors() -> Iterator[None]:
         yield
     except (AuthlibBaseError, JoseError) as error:
         raise SignInNeeded(f"Single sign-on failed ({error.error}). Try again.") from error
-    except httpx.HTTPError as error:
+    except httpx2.HTTPError as error:
         raise Unavailable("The sign-on provider does not answer. Try again soon.") from error

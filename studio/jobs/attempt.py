@@ -148,7 +148,7 @@ class Attempt:
     def _perform(self) -> dict[str, Any]:
         job, files = self.job, self.store.files
         task = TASKS[job.task]
-        arguments = {**job.arguments, **task.fixed, "options": job.options}
+        arguments = {**job.arguments, "options": job.options}
         preload = PRELOAD_TENSORFLOW if job.tensorflow else PRELOAD
         self._check_disk()
         with files.staging(self.worker.id) as out, files.log(job.id).open("ab", 0) as log_file:

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import converters
+from studio.jobs import gpus
 from studio.jobs.sandbox import Box, Device, Exit, Request, Sandbox
 from studio.settings import Settings
 
@@ -45,6 +46,9 @@ class ProcessSandbox(Sandbox):
             if path.is_file() and path.suffix != ".pyc":
                 digest.update(path.read_bytes())
         return digest.hexdigest()
+
+    def devices(self) -> list[Device]:
+        return gpus.discover()
 
     def close(self) -> None:
         for nursery in self._nurseries.values():

@@ -27,7 +27,7 @@ class Queue:
         )
 
     def add(self, session: Session, job: JobRow) -> None:
-        """Owners take turns: a job goes one place after its owner's last, or else joins the front."""
+        """Owners take turns: a job goes one turn after its owner's last, or else to the front."""
         waiting = (JobRow.queue == job.queue, JobRow.id != job.id)
         front = select(func.min(JobRow.turn)).where(JobRow.state == "queued", *waiting)
         own = select(func.max(JobRow.turn)).where(

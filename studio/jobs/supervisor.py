@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 from pydantic import BaseModel, Field, ValidationError
@@ -52,7 +53,7 @@ class Transcript:
         marks = [*self.began, ("", time.monotonic())]
         return [
             {"name": name, "seconds": round(end - start, 3)}
-            for (name, start), (_, end) in zip(marks, marks[1:], strict=False)
+            for (name, start), (_, end) in pairwise(marks)
         ]
 
     def follow(self, output: Iterable[bytes]) -> None:

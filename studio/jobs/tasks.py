@@ -20,7 +20,6 @@ class Task:
     lane: Lane
     files: tuple[str, ...] = ("source", "converted")
     arguments: dict[str, Any] = field(default_factory=dict)  # what a user may set, with its type
-    fixed: dict[str, Any] = field(default_factory=dict)
 
     @property
     def listed(self) -> bool:
@@ -28,15 +27,17 @@ class Task:
         return self.lane == "convert"
 
 
-def _panel(action: str, lane: Lane, **arguments: Any) -> Task:
-    return Task("studio.jobs.work:panel", lane, arguments=arguments, fixed={"action": action})
+def _panel(name: str, lane: Lane, **arguments: Any) -> Task:
+    return Task(f"converters.verification.panel:{name}", lane, arguments=arguments)
 
 
 TASKS = {
     "convert": Task("studio.jobs.work:convert", "convert", files=("source",)),
     "verify": Task("converters.pipeline:compare", "convert"),
     "inspect": Task("studio.jobs.work:inspect", "quick", files=("source",)),
-    "check": Task("studio.jobs.work:inspect", "study", ("source",), {"targets": list[str]}),
+    "check": Task(
+        "studio.jobs.work:inspect", "study", ("source",), {"targets": list[str], "thorough": bool}
+    ),
     "compare": Task("converters.pipeline:compare", "study"),
     "calibration_preview": Task(
         "converters.quantize.tasks:calibration_preview", "quick", ("source",)

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from converters import pipeline
 from converters.conversion import Progress
 from converters.formats import registry
 from converters.inspection import inspect_model
 from converters.inspection_record import Inspection
-from converters.intake import open_model
 from converters.options import Options
 from converters.report import Report
 
@@ -18,17 +16,10 @@ def convert(source: Path, options: Options, out: Path, progress: Progress) -> Re
     return pipeline.convert_into([source], options, out, progress)
 
 
-def inspect(source: Path, options: Options, targets: Sequence[str] = ()) -> Inspection:
-    return inspect_model([source], targets, options)
-
-
-def panel(
-    action: str, source: Path, converted: Path, options: Options, out: Path, **arguments: Any
-) -> Any:
-    from converters.verification.panel import run
-
-    with open_model(source) as first, open_model(converted) as second:
-        return run(action, first, second, options, out, **arguments)
+def inspect(
+    source: Path, options: Options, targets: Sequence[str] = (), thorough: bool = False
+) -> Inspection:
+    return inspect_model([source], targets, options, thorough=thorough)
 
 
 def missing_toolchains() -> dict[str, str]:

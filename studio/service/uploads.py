@@ -119,7 +119,7 @@ class Uploads:
             return self._view(row)
 
     def delete(self, upload_id: str, results: bool = False) -> None:
-        """Jobs that still need it are cancelled. Results stay, or with `results` only others' do."""
+        """Jobs that still need it are cancelled. With `results`, its owner's results go too."""
         with self._store.db.write() as session:
             row = self._access.to_change(session, UploadRow, upload_id)
             gone: list[JobRow | UploadRow] = [row]

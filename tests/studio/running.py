@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
+import httpx2
 
 PASSWORD = "a password for tests"
 
@@ -32,7 +32,7 @@ def ok(response):
     return response.json() if response.content else None
 
 
-class Client(httpx.Client):
+class Client(httpx2.Client):
     """REST as one user. Paths are whole, such as "/api/jobs"."""
 
     def __init__(self, url, **options):
@@ -149,7 +149,7 @@ class Studio(Service):
     def ready(self):
         try:
             return self.api.get("/api/health").is_success
-        except httpx.TransportError:
+        except httpx2.TransportError:
             return False
 
     def start(self):

@@ -1,0 +1,135 @@
+"""The queue's order, housekeeping, migrations and backups, on both databases."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from converters import Refusal
+from studio.errors import NotFound, TooMany
+from studio.jobs import housekeeping
+from studio.jobs.housekeeping import DAY
+from studio.settings import Settings
+from studio.store.backup import backup, restore
+from studio.store.store import Store
+from studio.store.tables import JobRow, Row, new_id
+
+
+def model_of(desk, content=b"x"):
+    return desk.uploads.add({"model.onnx": content}, "model").id
+
+
+def test_the_migrations_make_the_tables(tmp_path, database_url):
+    with Store(
+        Settings(data=tmp_path, database_url=database_url)
+    ).db.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
+
+
+def test_a_newer_database_is_left_alone(office):
+    office().store.db.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(Refusal, match="newer Modelport"):
+        office()
+
+
+def test_a_data_folder_and_a_database_must_belong_together(office, postgres, tmp_path):
+    model_of(office().hire("ann"))
+    url = postgres.new_database()
+    with pytest.raises(Refusal, match="do not belong together"):
+        office(database_url=url)
+    office(database_url=url, data=tmp_path / "studio")
+    with pytest.raises(Refusal, match="shared storage"):
+        office(database_url=url, data=tmp_path / "unshared")
+
+
+def test_users_take_turns_however_they_arrive(office, database_url):
+    studio, rng = office(database_url=database_url), random.Random(0)
+    desks = [studio.hire(name) for name in ("ann", "bob", "eve")]
+    models = [model_of(desk) for desk in desks]
+    for _ in range(30):
+        desks[0].jobs.convert(models[0], {})
+    for _ in range(40):
+        who = rng.randrange(3)
+        waiting = desks[who].account.usage().active_jobs
+        job = desks[who].jobs.convert(models[who], {})
+        assert desks[who].jobs.position(job.id) < len(desks) * (waiting + 1)
+        for entry in desks[0].admin.queue()[: rng.randrange(4)]:
+            desks[0].admin.cancel(entry.id)
+
+
+def test_requests_at_once_cannot_pass_the_limit_on_jobs(office, database_url):
+    ann = office(database_url=database_url, max_active_jobs=5).hire("ann")
+    model = model_of(ann)
+    with ThreadPoolExecutor(8) as pool:
+        tries = [pool.submit(ann.jobs.convert, model, {}) for _ in range(12)]
+    assert sum(isinstance(each.exception(), TooMany) for each in tries) == 7
+    assert ann.jobs.ask("inspect", model=model).state == "queued"
+
+
+def test_a_long_history_is_paged_and_searched(office, database_url):
+    studio = office(database_url=database_url)
+    ann = studio.hire("ann")
+    job = ann.jobs.convert(model_of(ann), {})
+    table = JobRow.__table__
+    with studio.store.db.write() as session:
+        first = dict(session.execute(sa.select(table)).mappings().one())
+        old = [
+            {**first, "id": new_id(), "created": n // 3, "state": "failed", "model_name": f"{n}%"}
+            for n in range(5000)
+        ]
+        session.execute(sa.insert(table), old)
+    pages = [ann.jobs.list(limit=1000, offset=offset) for offset in range(0, 6000, 1000)]
+    ids = [each.id for page in pages for each in page.items]
+    assert ids[0] == job.id and len(set(ids)) == len(ids) == pages[0].total == 5001
+    assert ann.jobs.list(search="499%").total == 5
+    assert ann.jobs.list(state="queued").total == 1
+
+
+def test_retention_removes_the_old_but_not_what_is_in_use(office, database_url):
+    studio = office(database_url=database_url, retention_days=30)
+    ann = studio.hire("ann")
+    idle, busy = model_of(ann, b"idle"), model_of(ann, b"busy")
+    over = ann.jobs.cancel(ann.jobs.convert(idle, {}).id)
+    waiting = ann.jobs.convert(busy, {})
+    housekeeping.expire(studio.store, time.time() + 29 * DAY)
+    assert ann.jobs.get(over.id) and ann.uploads.get(idle)
+    housekeeping.expire(studio.store, time.time() + 31 * DAY)
+    assert [job.id for job in ann.jobs.list().items] == [waiting.id]
+    assert studio.store.files.stored() == [f"uploads/{busy}"]
+
+
+def test_by_default_only_answers_and_orphans_are_removed(office):
+    studio = office()
+    ann = studio.hire("ann")
+    model = model_of(ann)
+    kept = ann.jobs.cancel(ann.jobs.convert(model, {}).id)
+    answer = ann.jobs.cancel(ann.jobs.ask("inspect", model=model).id)
+    orphan = studio.store.files.root / "results/orphan"
+    orphan.mkdir()
+    housekeeping.tidy(studio.store, studio.queue)
+    assert orphan.exists() and ann.jobs.get(answer.id)
+    housekeeping.expire(studio.store, time.time() + 9999 * DAY)
+    housekeeping.remove_orphans(studio.store, time.time() + 9999 * DAY)
+    assert studio.store.files.stored() == [f"uploads/{model}"] and ann.jobs.get(kept.id)
+    with pytest.raises(NotFound):
+        ann.jobs.get(answer.id)
+
+
+def test_restore_refuses_a_used_studio_and_a_cut_backup(office, tmp_path):
+    studio, file = office(), tmp_path / "backup.tar"
+    model_of(studio.hire("ann"), bytes(100_000))
+    backup(studio.settings, file)
+    assert file.stat().st_mode & 0o077 == 0
+    with pytest.raises(Refusal, match="never replaces"):
+        backup(studio.settings, file)
+    with pytest.raises(Refusal, match="empty data folder"):
+        restore(studio.settings, file)
+    file.write_bytes(file.read_bytes()[:50_000])
+    empty = Settings(data=tmp_path / "empty")
+    with pytest.raises(Refusal, match="no whole backup"):
+        restore(empty, file)
+    assert Store(empty).files.stored() == []

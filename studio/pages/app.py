@@ -1,9 +1,37 @@
-"""The frame around every page."""
+"""The frame around every page: theme, navigation and refusals."""
 
-from studio.pages import theme
+import streamlit as st
+
+from studio.errors import SignInNeeded
+from studio.pages import account, admin, compare, jobs, models, session, theme
+from studio.pages.convert import page as convert
+from studio.pages.result import page as result
 from studio.pages.widgets import markup
 
 
 def main() -> None:
     theme.apply()
-    markup.title("Modelport")
+    try:
+        desk = session.desk()
+    except SignInNeeded as ended:
+        markup.empty("lock", "You are signed out", str(ended))
+        st.container(horizontal_alignment="center").html(markup.parts.go("Sign in", "/auth/login"))
+        return
+    pages = [
+        st.Page(convert.show, title="Convert", icon=":material/swap_horiz:", default=True),
+        st.Page(jobs.show, title="Jobs", icon=":material/list_alt:", url_path="jobs"),
+        st.Page(models.show, title="Models", icon=":material/deployed_code:", url_path="models"),
+        st.Page(compare.show, title="Compare", icon=":material/difference:", url_path="compare"),
+        st.Page(result.show, title="Result", url_path="result", visibility="hidden"),
+    ]
+    if desk.sign_in:
+        pages.append(
+            st.Page(account.show, title="Account", icon=":material/person:", url_path="account")
+        )
+    if desk.user.admin:
+        pages.append(st.Page(admin.show, title="Admin", icon=":material/tune:", url_path="admin"))
+    st.session_state[session.PAGES] = {page.url_path or "convert": page for page in pages}
+    page = st.navigation(pages, position="top")
+    st.set_page_config(page_title=f"{page.title} · Modelport")
+    with session.refusals():
+        page.run()

@@ -46,5 +46,5 @@ CONFIG: dict[str, Any] = {
 
 def apply() -> None:
     st.set_page_config(page_icon=ASSETS / "icon.svg", layout="wide")
-    st.logo(str(ASSETS / "logo.svg"), size="large")
+    st.logo(str(ASSETS / "icon.svg"), size="medium")
     st.html(ASSETS / "studio.css")

@@ -24,9 +24,9 @@ def routes() -> list[BaseRoute]:
     ]
 
 
-def url(file_url: str, name: str) -> str:
+def url(file_url: str) -> str:
     """The viewer's address for a model file. Its companions must be served beside it."""
-    return "/netron/index.html?" + urlencode({"url": file_url, "identifier": name})
+    return "/netron/index.html?" + urlencode({"url": file_url})
 
 
 def _package() -> Path:

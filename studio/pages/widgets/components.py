@@ -1,5 +1,6 @@
-"""The two pieces of the studio that need JavaScript."""
+"""The pieces of the studio that need JavaScript."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ _picker = st.components.v2.component(
 _uploader = st.components.v2.component(
     "uploader", html=_asset("uploader.html"), css=_asset("uploader.css"), js=_asset("uploader.js")
 )
+_download = st.components.v2.component("download", js=_asset("download.js"))
 
 
 def _callback(key: str, trigger: str, function: Callable[[str], Any] | None) -> Callable[[], None]:
@@ -48,3 +50,8 @@ def uploader(
     """A drop zone that streams to `url`, and calls `on_upload` with the id that comes back."""
     data = {"url": url, "title": title, "hint": hint, "large": large, "folders": folders}
     _uploader(data=data, key=key, on_uploaded_change=_callback(key, "uploaded", on_upload))
+
+
+def download(url: str, name: str = "") -> None:
+    """Start a download now, of a file that had to be made first."""
+    _download(data={"url": url, "name": name, "turn": uuid.uuid4().hex})

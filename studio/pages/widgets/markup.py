@@ -53,3 +53,8 @@ def stats(*items: tuple[str, Any, str]) -> None:
 def table(rows: list[dict[str, Any]], numbers: tuple[str, ...] = (), height: int = 0) -> None:
     if rows:
         st.html(parts.table(rows, numbers, height=height))
+
+
+def facts(values: dict[str, Any]) -> None:
+    if values:
+        st.html(parts.facts(values))

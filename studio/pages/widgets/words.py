@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from datetime import datetime
 
 import humanize
 
@@ -38,3 +39,11 @@ def shape(dims: Iterable[int | str | None] | None) -> str:
 def count(amount: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith(("s", "x")) else "s")
     return f"{amount:,} {noun if amount == 1 else plural}"
+
+
+def ago(moment: datetime | None) -> str:
+    return ABSENT if moment is None else humanize.naturaltime(moment)
+
+
+def seconds(value: float) -> str:
+    return f"{value:.1f} s" if value < 100 else humanize.naturaldelta(value)

@@ -1,0 +1,66 @@
+"""The Compare page: any two results or uploaded models, whoever made them."""
+
+import streamlit as st
+
+from studio.pages import options_form, session, status, uploads
+from studio.pages.widgets import components, markup
+
+RECENT = 200
+
+
+def show() -> None:
+    desk = session.desk()
+    markup.title(
+        "Compare two models", "Two results, two revisions, or a file from another converter."
+    )
+    model = uploads.find(st.query_params.get("model"))
+    models = [model] if model else []
+    labels = {
+        each.id: uploads.label(each) for each in models + desk.uploads.list("model", RECENT).items
+    }
+    for job in desk.jobs.list(model and model.id, "done", limit=RECENT).items:
+        if job.target:
+            labels[job.id] = f"{job.model_name} → {status.route(job)} #{job.id[:4]}"
+
+    sides = {"source": "Reference", "converted": "Model to check"}
+    chosen = {}
+    for column, (role, title) in zip(st.columns(2, gap="medium"), sides.items(), strict=True):
+        with column.container(border=True, key=f"card-{role}"):
+            chosen[role] = _side(title, labels, f"compare-{role}", model and role == "source")
+    start = uploads.sample_options(uploads.find(chosen["source"]) or model)
+    with st.container(border=True, key="card-inputs"):
+        hint = "Images, .npy or .npz. Without any, seeded values are used."
+        inputs = uploads.data_field(
+            "Inputs to compare on",
+            hint,
+            f"compare-inputs-{start.get('inputs')}",
+            start.get("inputs"),
+        )
+    with st.expander("Image preprocessing", icon=":material/image:"):
+        fields = [name for name in options_form.PREPROCESSING if name != "fold_preprocessing"]
+        options = options_form.show(fields, start, f"compare-{start.get('inputs')}")
+    if st.button("Compare", type="primary", disabled=not all(chosen.values()), width=180):
+        files = {role: item for role, item in chosen.items() if item}
+        session.go(
+            "result",
+            job=desk.jobs.ask("verify", files=files, options=options | {"inputs": inputs}).id,
+        )
+
+
+def _side(title: str, labels: dict[str, str], key: str, first: object) -> str | None:
+    chosen = st.selectbox(
+        title,
+        labels,
+        0 if first else None,
+        labels.__getitem__,
+        key,
+        placeholder="Choose a model or a result",
+    )
+    components.uploader(
+        "/api/models",
+        "Or drop a model",
+        "Any format that can be converted from.",
+        f"{key}-upload",
+        lambda upload_id: st.session_state.update({key: upload_id}),
+    )
+    return chosen

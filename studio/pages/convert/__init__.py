@@ -1,0 +1,1 @@
+"""The Convert page: a model, its targets, their options."""

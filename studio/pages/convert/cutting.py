@@ -1,0 +1,70 @@
+"""Fix dynamic sizes, and choose where to cut the model."""
+
+from typing import Any
+
+import streamlit as st
+
+from converters.inspection_record import Inspection
+from converters.interface import TensorSpec
+from studio.commands.flags import split_numbers
+from studio.pages import options_form
+from studio.pages.convert.draft import Draft
+from studio.pages.widgets import markup, words
+from studio.pages.widgets.markup import parts
+
+CUTS = {"cut_inputs": "Start the model at", "cut_outputs": "End the model at"}
+
+
+def show(whole: Inspection, draft: Draft) -> dict[str, Any]:
+    """The `shape`, `cut_inputs` and `cut_outputs` that the user has set."""
+    starts = draft.current("cut_inputs") or []
+    inputs = whole.inputs + [
+        TensorSpec(name=tensor.name, shape=tensor.shape or [None], dtype=tensor.dtype or "")
+        for tensor in whole.tensors
+        if tensor.name in starts
+    ]
+    asks = any(not isinstance(size, int) for spec in inputs for size in spec.shape[1:])
+    in_use = any(draft.start.get(name) for name in ("shape", *CUTS))
+    values: dict[str, Any] = {}
+    with st.expander("Input sizes and cutting", asks or in_use, icon=":material/content_cut:"):
+        values["shape"] = _sizes(inputs, draft)
+        labels = {
+            tensor.name: f"{tensor.name}  ({tensor.op}, {words.shape(tensor.shape)})"
+            for tensor in whole.tensors
+        }
+        for column, (name, title) in zip(st.columns(2), CUTS.items(), strict=True):
+            key = f"{draft.key}-{name}"
+            st.session_state[key] = chosen = draft.current(name) or []
+            values[name] = column.multiselect(
+                title,
+                list(dict.fromkeys([*labels, *chosen])),
+                format_func=lambda tensor: labels.get(tensor, tensor),
+                key=key,
+                placeholder=f"Its own {name.removeprefix('cut_')}",
+                select_all=False,
+            )
+    return {name: value for name, value in values.items() if value}
+
+
+def _sizes(inputs: list[TensorSpec], draft: Draft) -> dict[str, list[str]]:
+    given = draft.start.get("shape", {})
+    sizes = {}
+    for number, spec in enumerate(inputs, 1):
+        if all(isinstance(size, int) for size in spec.shape) and spec.name not in given:
+            continue
+        with st.container(horizontal=True, vertical_alignment="center"):
+            text = st.text_input(
+                f"Size of input {number}",
+                options_form.spell(given.get(spec.name)),
+                key=f"{draft.key}-size-{spec.name}",
+                placeholder=options_form.spell(
+                    [s if isinstance(s, int) else "…" for s in spec.shape]
+                ),
+                label_visibility="collapsed",
+                width=240,
+            )
+            about = f" is {words.shape(spec.shape)}. Leave this empty to keep it dynamic."
+            markup.note(parts.mono(spec.name) + about)
+        if numbers := split_numbers(text):
+            sizes[spec.name] = numbers
+    return sizes

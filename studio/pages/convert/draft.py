@@ -1,0 +1,47 @@
+"""A conversion that is being set up."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import streamlit as st
+
+from converters.options import Options
+
+
+@dataclass
+class Draft:
+    """Fields begin with the values in `start`. Their keys change when a recipe replaces those."""
+
+    name: str
+    start: dict[str, Any]
+    revision: int = 0
+    targets: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, name: str, options: Callable[[], Mapping[str, Any]]) -> "Draft":
+        slot = f"draft-{name}"
+        if slot not in st.session_state:
+            draft = cls(name, {})
+            draft.restart(options())
+            st.session_state[slot] = draft
+        return st.session_state[slot]
+
+    def restart(self, options: Mapping[str, Any]) -> None:
+        self.start, self.revision = dict(options), self.revision + 1
+        self.targets = [options.get("target", Options.model_fields["target"].default)]
+
+    def toggle(self, target: str) -> None:
+        chosen = self.targets
+        self.targets = [t for t in chosen if t != target] if target in chosen else [*chosen, target]
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}-{self.revision}"
+
+    def current(self, option: str) -> Any:
+        """An option's value, for use above the place where its field is drawn."""
+        return st.session_state.get(f"{self.key}-{option}", self.start.get(option))
+
+    def set(self, option: str, value: Any) -> None:
+        st.session_state[f"{self.key}-{option}"] = value

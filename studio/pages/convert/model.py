@@ -1,0 +1,28 @@
+"""What a model is: size, inputs, outputs, ops and graph."""
+
+import humanize
+import streamlit as st
+
+from converters.inspection_record import Inspection
+from studio.pages import graph, session, status, tensors
+from studio.pages.widgets import markup, words
+from studio.service.views import Upload
+
+
+def show(upload: Upload, found: Inspection) -> None:
+    traits = [f"opset {found.opset}"] * bool(found.opset) + ["quantized"] * found.quantized
+    markup.stats(
+        ("Format", status.format_title(found.format), ", ".join(traits)),
+        ("Size", words.size(found.size_bytes), words.count(upload.file_count, "file")),
+        ("Parameters", humanize.metric(found.parameters), f"{found.parameters:,}"),
+        ("Nodes", f"{found.nodes:,}", f"of {words.count(len(found.ops), 'kind')}"),
+    )
+    tensors.interface(found.inputs, found.outputs)
+    st.html(markup.parts.chips(found.ops.items()))
+    for note in found.notes:
+        markup.note(note)
+    panel = st.expander("Graph", icon=":material/account_tree:", on_change="rerun", type="compact")
+    if panel.open:
+        with panel:
+            files = session.desk().uploads.files(upload.id)
+            graph.show("models", upload.id, files, found.name if found.file else None)

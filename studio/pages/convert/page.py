@@ -1,0 +1,55 @@
+"""Choose a model, see what it is, and convert it for several targets at once."""
+
+import streamlit as st
+
+from converters.inspection_record import Inspection
+from studio.pages import options_form, session, uploads
+from studio.pages.convert import cutting, model, settings, start, targets
+from studio.pages.convert.draft import Draft
+from studio.pages.widgets import markup
+from studio.service.views import Upload
+
+
+def show() -> None:
+    if "model" not in st.query_params:
+        start.show()
+        return
+    desk = session.desk()
+    upload = desk.uploads.get(st.query_params["model"])
+    earlier = st.query_params.get("like")
+    draft = Draft.of(
+        f"{upload.id}-{earlier}",
+        lambda: desk.jobs.get(earlier).options if earlier else uploads.sample_options(upload),
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        markup.title(upload.name)
+        if st.button("Choose another model", icon=":material/arrow_back:"):
+            session.go("convert")
+
+    reading = {name: value for name in ["signature"] if (value := draft.current(name))}
+    job = session.ask("inspect", "Reading the model", model=upload.id, options=reading)
+    if job:
+        _form(upload, Inspection.model_validate(job.report), draft, reading)
+    elif upload.file_count > 1 or upload.name.endswith(".zip"):
+        with st.expander("A SavedModel with several signatures?"):
+            options_form.show(["signature"], draft.start, draft.key)
+
+
+def _form(upload: Upload, whole: Inspection, draft: Draft, reading: dict[str, str]) -> None:
+    summary = st.container()
+    markup.section("Where should it run?", "Choose one target or several.", step=1)
+    choice = st.container()
+    extent = cutting.show(whole, draft)
+    with choice:
+        checked = targets.show(upload, draft, reading | extent)
+    with summary:
+        model.show(upload, checked or whole)
+
+    markup.section("How should it be converted?", "The defaults suit most models.", step=2)
+    plans = settings.show(upload, whole, draft, reading | extent)
+    with st.bottom, st.container(horizontal=True, vertical_alignment="center"):
+        markup.note(settings.describe(plans))
+        clicked = st.button("Convert", type="primary", disabled=not plans, width=180)
+    if clicked:
+        with st.bottom, session.refusals():
+            settings.submit(upload, whole, plans)

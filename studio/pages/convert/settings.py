@@ -1,0 +1,133 @@
+"""Precisions, data and the other options, and the jobs that they add up to."""
+
+from typing import Any, get_args
+
+import streamlit as st
+
+from converters.formats import registry
+from converters.inspection_record import Inspection
+from converters.options import Options, Precision
+from converters.recipe import PATH_OPTIONS, parse_options, parse_recipe, recipe
+from studio.pages import calibration, options_form, session, status, uploads
+from studio.pages.convert.cutting import CUTS
+from studio.pages.convert.draft import Draft
+from studio.pages.widgets import markup, words
+from studio.service.views import Upload
+
+Plan = dict[str, Any]  # the options of one job
+
+_OWN_FIELD = ("target", "precision", "shape", *CUTS, *PATH_OPTIONS, *options_form.PREPROCESSING)
+_PRECISION_HELP = (
+    "fp32 changes no value. fp16 halves the size. dynamic and int4 store the weights as integers. "
+    "int8 and int16x8 compute with integers too, and need calibration data."
+)
+
+
+def show(upload: Upload, model: Inspection, draft: Draft, extent: dict[str, Any]) -> list[Plan]:
+    routes = _routes(draft)
+
+    def wanted(name: str, target: str, precision: str) -> bool:
+        return (
+            options_form.suits_target(name, target)
+            and options_form.suits_precision(name, precision, model.quantized)
+            and (name != "signature" or model.format == "saved_model")
+        )
+
+    values = dict(extent)
+    calibrates = any(precision in registry.CALIBRATED for _, precision in routes)
+    data = st.container(border=True, key="card-data")
+    with st.expander("Image preprocessing", calibrates, icon=":material/image:"):
+        markup.note(
+            "How a picture becomes an input: for calibration, verification and the snippet."
+        )
+        values |= options_form.show(options_form.PREPROCESSING, draft.start, draft.key)
+    with data:
+        values |= _data(upload, draft, calibrates, values)
+    with st.expander("More options", icon=":material/tune:"):
+        others = [name for name in Options.model_fields if name not in _OWN_FIELD]
+        shown = [name for name in others if any(wanted(name, *route) for route in routes)]
+        values |= options_form.show(shown, draft.start, draft.key)
+    with st.expander("Start from a recipe", icon=":material/receipt_long:"), session.refusals():
+        _load_recipe(draft)
+    return [
+        {"target": target, "precision": precision}
+        | {name: value for name, value in values.items() if wanted(name, target, precision)}
+        for target, precision in routes
+    ]
+
+
+def describe(plans: list[Plan]) -> str:
+    if not plans:
+        return "Choose a target."
+    routes = ", ".join(f"{status.format_title(p['target'])} {p['precision']}" for p in plans)
+    return f"{words.count(len(plans), 'conversion')}: {routes}"
+
+
+def submit(upload: Upload, model: Inspection, plans: list[Plan]) -> None:
+    """Queue every plan, or none if one can be refused now."""
+    for plan in plans:
+        registry.check(parse_options(plan), toolchain=False, quantized_source=model.quantized)
+    jobs = [session.desk().jobs.convert(upload.id, plan) for plan in plans]
+    if len(jobs) == 1:
+        session.go("result", job=jobs[0].id)
+    session.go("models", model=upload.id)
+
+
+def _routes(draft: Draft) -> list[tuple[str, str]]:
+    """Each target in each chosen precision that it has, or else in its usual one."""
+    offered = {target: registry.get(target).precisions for target in draft.targets}
+    choices = [p for p in get_args(Precision) if any(p in each for each in offered.values())]
+    first = draft.start.get("precision", "fp32")
+    chosen = st.pills(
+        "Precision",
+        choices or [first],
+        selection_mode="multi",
+        default=[first] if first in choices else [],
+        key=f"{draft.key}-precisions",
+        help=_PRECISION_HELP,
+    )
+    return [
+        (target, precision)
+        for target, precisions in offered.items()
+        for precision in [p for p in precisions if p in chosen] or precisions[:1]
+    ]
+
+
+def _data(upload: Upload, draft: Draft, calibrates: bool, options: Plan) -> Plan:
+    def field(name: str, title: str, hint: str, folders: bool = True) -> Plan:
+        key, start = f"{draft.key}-{name}", draft.start.get(name)
+        chosen = uploads.data_field(title, hint, key, start, folders=folders)
+        return {name: chosen} if chosen else {}
+
+    left, right = st.columns(2, gap="medium")
+    with left:
+        values = field("inputs", "Inputs to verify on", "Images, .npy or .npz.")
+    with right:
+        if calibrates:
+            values |= field("calibration", "Calibration data", calibration.HINT)
+        else:
+            markup.section(
+                "Real inputs make the strongest check",
+                "Without them, both models run on seeded values that are valid for the graph. "
+                "With them, the result page shows your own pictures side by side.",
+            )
+    if "calibration" in values:
+        with session.refusals():
+            calibration.preview(upload.id, options | {"calibration": values["calibration"]})
+        with st.expander("Measure accuracy too", type="compact"):
+            key, own = "labels", draft.start.get("calibration") == values["calibration"]
+            if not own and draft.current(key) == draft.start.get(key):
+                draft.set(key, None)  # these were the labels of other data
+            values |= field(key, "Labels", "The right class of each calibration sample.", False)
+    return values
+
+
+def _load_recipe(draft: Draft) -> None:
+    file = st.file_uploader(
+        "A recipe.json or a report.json", "json", max_upload_size=20, key=f"{draft.key}-recipe"
+    )
+    if file:
+        loaded = recipe(parse_options(parse_recipe(file.getvalue())))
+        data = {name: draft.current(name) for name in PATH_OPTIONS}  # a recipe only names its data
+        draft.restart(loaded | data)
+        st.rerun()

@@ -1,0 +1,35 @@
+"""The first thing a user sees: drop a model, or take a sample."""
+
+import streamlit as st
+
+from studio.pages import models, session, uploads
+from studio.pages.widgets import components, markup
+from studio.pages.widgets.markup import parts
+
+RECENT = 5
+
+
+def show() -> None:
+    desk = session.desk()
+    markup.title(
+        "Convert a model, and see that it still computes the same thing",
+        "Every result is run beside its source, in the runtime that will load it.",
+    )
+    components.uploader(
+        "/api/models",
+        "Drop a model here",
+        uploads.MODEL_KINDS,
+        "model-upload",
+        lambda model: st.query_params.update(model=model),
+        large=True,
+    )
+
+    markup.section("Or try a sample", "Each comes with inputs and calibration data.")
+    cards = [(sample.name, sample.title, sample.summary, "") for sample in desk.catalog.samples()]
+    if name := components.picker(parts.cards(cards, wide=True), "samples"):
+        session.go("convert", model=desk.uploads.add_sample(name).model.id)
+
+    if recent := desk.uploads.list("model", RECENT).items:
+        markup.section("Or go on with an earlier model")
+        if model := models.choose(recent, "/?model=", "recent-models"):
+            session.go("convert", model=model)

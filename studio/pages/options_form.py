@@ -1,0 +1,100 @@
+"""Form fields, made from the fields of the options model. A new option appears by itself."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, get_args, get_origin
+
+import streamlit as st
+from pydantic import BaseModel
+
+from converters.formats import registry
+from converters.options import Options, Preprocessing
+from converters.options.quantization import QuantizationOptions
+from studio.commands.flags import plain_type, split_numbers
+from studio.pages import session
+
+_TITLES = {
+    "io_type": "Input and output type",
+    "std": "Standard deviation",
+    "preset": "Pixel scaling",
+    "keep_float": "Layers kept in higher precision",
+    "layers": "Compare layer by layer",
+    "min_shape": "Smallest sizes",
+    "max_shape": "Largest sizes",
+    "device": "Verify on",
+}
+_FOR_RANGES = ("calibration", "labels", "io_type", "integer_only")
+
+
+def fields_of(group: type[BaseModel]) -> list[str]:
+    return list(group.model_fields)
+
+
+PREPROCESSING = fields_of(Preprocessing)
+QUANTIZATION = fields_of(QuantizationOptions)
+
+
+def suits_target(name: str, target: str) -> bool:
+    """An option of one format says so first in its description, as in "LiteRT: ..."."""
+    owner, colon, _ = (Options.model_fields[name].description or "").partition(": ")
+    owners = [
+        entry.title for entry in registry.formats() if colon and entry.title.startswith(owner)
+    ]
+    if name == "opset":
+        return target == "onnx"
+    return not owners or registry.get(target).title in owners
+
+
+def suits_precision(name: str, precision: str, quantized_source: bool) -> bool:
+    if name == "dequantize":
+        return quantized_source
+    if name in _FOR_RANGES:
+        return quantized_source or precision in registry.CALIBRATED
+    return name not in QUANTIZATION or precision != "fp32"
+
+
+def show(names: Collection[str], start: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """Fields for these options, three abreast. Gives the values that differ from the defaults."""
+    switches = [name for name in names if Options.model_fields[name].annotation is bool]
+    values = {}
+    for group in ([name for name in names if name not in switches], switches):
+        if group:
+            with st.grid(3, min_column_width=220, gap=("small", "medium")):
+                values |= {name: _field(name, start, f"{key}-{name}") for name in group}
+    defaults = {name: Options.model_fields[name].default for name in values}
+    return {name: value for name, value in values.items() if value != defaults[name]}
+
+
+def _field(name: str, start: Mapping[str, Any], key: str) -> Any:
+    field = Options.model_fields[name]
+    value = start.get(name, field.default)
+    kind = plain_type(field.annotation)
+    origin, parameters = get_origin(kind), get_args(kind)
+    title = _TITLES.get(name, name.replace("_", " ").capitalize())
+    common: dict[str, Any] = {"key": key, "help": field.description, "persist_state": "session"}
+    if kind is bool:
+        return st.toggle(title, value, **common)
+    if origin is Literal:
+        offered = session.desk().catalog.devices() if name == "device" else parameters
+        choices = [None] * (field.default is None) + [c for c in parameters if c in offered]
+        index = choices.index(value) if value in choices else 0
+        return st.selectbox(title, choices, index, lambda c: str(c or "default"), **common)
+    if kind in (int, float):
+        return st.number_input(title, value=value, step=kind(1), placeholder="Automatic", **common)
+    if origin is list and plain_type(parameters[0]) is str:
+        hint = "Type a name"
+        return st.multiselect(
+            title, value, value, accept_new_options=True, placeholder=hint, **common
+        )
+    if origin is list:
+        text = st.text_input(title, spell(value), placeholder="Automatic", **common)
+        return split_numbers(text) or field.default
+    if origin is dict:
+        lines = "\n".join(f"{name}={spell(sizes)}" for name, sizes in value.items())
+        text = st.text_area(title, lines, height=68, placeholder="NAME=1,3,224,224", **common)
+        pairs = (line.rpartition("=") for line in text.splitlines() if line.strip())
+        return {name.strip(): split_numbers(sizes) for name, _, sizes in pairs}
+    return st.text_input(title, value or "", placeholder="Automatic", **common) or field.default
+
+
+def spell(numbers: Collection[Any] | None) -> str:
+    return ", ".join(map(str, numbers or ()))

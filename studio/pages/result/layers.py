@@ -1,0 +1,156 @@
+"""The error along the network: what each layer adds, and what it only inherits."""
+
+import numpy as np
+import streamlit as st
+
+from converters.report import Divergence, Layer, Report
+from studio.pages import session, theme, uploads
+from studio.pages.widgets import charts, components, markup, words
+from studio.pages.widgets.markup import parts
+from studio.service.views import Job
+
+FLOOR = 1e-9  # a logarithmic axis has no zero
+TOTAL, ADDED, DIVERGES = "Error so far", "Added by this layer", "Diverges"
+
+
+def show(job: Job, report: Report) -> None:
+    layers, first, notes = report.layers, report.first_divergence, []
+    if not layers:
+        answer = session.ask("layers", "Comparing every layer", result=job.id)
+        if not answer:
+            return
+        layers = [Layer.model_validate(each) for each in answer.report["layers"]]
+        first = answer.report["first_divergence"] and Divergence(
+            **answer.report["first_divergence"]
+        )
+        notes = [note for note in answer.report["notes"] if note not in report.notes]
+        st.session_state[f"layers-of-{job.id}"] = {"layers": layers, "first_divergence": first}
+    if not layers:
+        why = " ".join(notes) or "Layers are compared for LiteRT, ONNX and OpenVINO results."
+        markup.empty("layers", "No layer could be paired", why)
+        return
+    if first:
+        markup.notice("bad", f"First divergence: {first.node} ({first.op})", first.reason)
+    else:
+        compared = f"{words.count(len(layers), 'layer')} compared."
+        markup.notice("good", "No layer adds more error than its precision explains", compared)
+    for note in notes:
+        markup.note(note)
+
+    key = f"layer-{job.id}"
+    most = int(np.argmax([layer.added for layer in layers]))
+    start = next(
+        (i for i, each in enumerate(layers) if first and each.tensor == first.tensor), most
+    )
+    st.session_state.setdefault(key, start)
+    with st.container(border=True, key="card-layers"):
+        _chart(layers, key)
+    index = st.selectbox(
+        "Layer",
+        range(len(layers)),
+        format_func=lambda i: f"{i + 1}. {layers[i].node} ({layers[i].op})",
+        key=key,
+    )
+    figures, distribution = st.columns([2, 3], gap="medium")
+    with figures:
+        _figures(layers[index])
+        _remedies(job, layers[index])
+    with distribution:
+        _distributions(layers[index])
+
+
+def _chart(layers: list[Layer], key: str) -> None:
+    def choose() -> None:
+        if points := st.session_state[f"{key}-chart"].selection.get("layer"):
+            st.session_state[key] = int(points[0]["Layer"]) - 1
+
+    data = [
+        {
+            "Layer": number,
+            "Name": layer.node,
+            "Op": layer.op,
+            TOTAL: max(layer.error, FLOOR),
+            ADDED: max(layer.added, FLOOR),
+            "Kind": DIVERGES if layer.diverges else ADDED,
+        }
+        for number, layer in enumerate(layers, 1)
+    ]
+    palette = {TOTAL: theme.SOURCE, ADDED: theme.CONVERTED, DIVERGES: theme.FAULT}
+    colour = charts.colours("Kind", palette)
+
+    def height(field: str) -> charts.Spec:
+        return charts.quantity(field, "Relative error", ".0e", scale={"type": "log"})
+
+    chosen = {
+        "transform": [{"filter": {"field": "Layer", "equal": st.session_state[key] + 1}}],
+        "mark": {"type": "rule", "color": theme.MUTED, "strokeDash": [3, 3]},
+    }
+    total = {"mark": {"type": "line", "color": theme.SOURCE}, "encoding": {"y": height(TOTAL)}}
+    added = {
+        "params": [{"name": "layer", "select": {"type": "point", "fields": ["Layer"]}}],
+        "mark": {"type": "circle", "size": 70, "opacity": 0.9, "cursor": "pointer"},
+        "encoding": {
+            "y": height(ADDED),
+            "color": colour,
+            "tooltip": charts.tooltip(["Name", "Op"], [ADDED, TOTAL]),
+        },
+    }
+    along = charts.quantity(
+        "Layer", digits="d", scale={"domain": [0.5, len(layers) + 0.5], "nice": False}
+    )
+    along["axis"]["tickMinStep"] = 1
+    spec = {"encoding": {"x": along}, "layer": [chosen, total, added]}
+    charts.draw(data, spec, "Error along the network", 280, key=f"{key}-chart", on_select=choose)
+
+
+def _figures(layer: Layer) -> None:
+    facts = {
+        "Error so far": words.number(layer.error),
+        "Added by this layer": words.number(layer.added),
+        "Inherited from its inputs": words.number(layer.inherited),
+        "Signal to noise": words.decibels(np.inf if layer.sqnr_db is None else layer.sqnr_db),
+        "Largest error": words.number(layer.max_error),
+        "Shape": words.shape(layer.shape),
+    }
+    if layer.quant_range:
+        facts["Quantization range"] = " to ".join(words.number(end, 4) for end in layer.quant_range)
+    if len(layer.fused) > 1:
+        facts["Computed as one"] = parts.mono(", ".join(layer.fused))
+    markup.facts(facts)
+
+
+def _distributions(layer: Layer) -> None:
+    if found := layer.histogram:
+        edges = np.linspace(found.low, found.high, len(found.source) + 1)
+        with st.container(border=True, key="card-distributions"):
+            markup.note(
+                "The layer's values"
+                + ", and its quantization range (dashed)" * bool(layer.quant_range)
+            )
+            centres, limits = (edges[:-1] + edges[1:]) / 2, layer.quant_range or ()
+            charts.overlaid(centres, found.source, found.converted, ("Value", "Elements"), limits)
+
+
+def _remedies(job: Job, layer: Layer) -> None:
+    key = f"subgraph-{job.id}-{layer.tensor}"
+    with st.container(horizontal=True):
+        lossy = job.precision not in (None, "fp32")
+        if (
+            lossy
+            and job.model
+            and st.button("Reconvert with this layer in higher precision", type="primary")
+        ):
+            kept = list(dict.fromkeys([*job.options.get("keep_float", []), layer.node]))
+            session.go(
+                "result",
+                job=session.desk().jobs.convert(job.model, job.options | {"keep_float": kept}).id,
+            )
+        if st.button("Download its subgraph", icon=":material/download:"):
+            st.session_state[key] = True
+    if st.session_state.get(key):
+        arguments = {"node": layer.tensor}
+        if answer := session.ask(
+            "subgraph", "Cutting out the layer", result=job.id, arguments=arguments
+        ):
+            del st.session_state[key]
+            components.download(uploads.file_url("jobs", answer.id, answer.report["file"]))

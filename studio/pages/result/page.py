@@ -1,0 +1,77 @@
+"""One job, at an address of its own: its progress, its failure, or its verdict and the panel."""
+
+import streamlit as st
+
+from converters.report import Report
+from studio.pages import actions, graph, session, status, uploads
+from studio.pages.result import details, layers, outputs, progress, speed, take_away, verdict
+from studio.pages.widgets import markup, words
+from studio.service.views import Job
+
+
+def show() -> None:
+    if "job" not in st.query_params:
+        session.go("jobs")
+    job = session.desk().jobs.get(st.query_params["job"])
+    _header(job)
+    if job.state != "done":
+        progress.show(job)
+        return
+    report = Report.model_validate(job.report)
+    verdict.show(job, report)
+    panels = {
+        "Outputs": outputs.show,
+        "Layers": layers.show,
+        "Speed": speed.show,
+        "Graph": _graph,
+        "Use it": take_away.show,
+        "Details": details.show,
+    }
+    runs = bool(report.converted and report.converted.runtime)
+    tabs = st.tabs(
+        list(panels), default="Outputs" if runs else "Details", key="tab", bind="query-params"
+    )
+    for tab, panel in zip(tabs, panels.values(), strict=True):
+        if tab.open:
+            with tab, session.refusals():
+                panel(job, report)
+
+
+def _header(job: Job) -> None:
+    desk = session.desk()
+    by = "" if job.mine else f" · shared by {job.owner_name}"
+    with st.container(horizontal=True, vertical_alignment="center"):
+        markup.title(job.model_name, f"{status.route(job)} · {words.ago(job.created)}{by}")
+        if job.mine and job.state == "done":
+            actions.share_toggle(job.id, job.shared, desk.jobs.share)
+        if model := uploads.find(job.model):
+            if st.button("All results", icon=":material/table_rows:"):
+                session.go("models", model=model.id)
+            if job.target and st.button("Change options", icon=":material/tune:"):
+                session.go("convert", model=model.id, like=job.id)
+        if job.mine and st.button("Delete", icon=":material/delete:"):
+            name = f"{job.model_name}: {status.route(job)}"
+            consequence = "The job and its files go. The source model stays."
+            actions.confirm_deletion(name, consequence, lambda: desk.jobs.delete(job.id), "jobs")
+        if job.state == "done" and job.target:
+            kind = "secondary" if job.verdict == "mismatch" else "primary"
+            url = f"/api/jobs/{job.id}/download"
+            st.link_button("Download", url, type=kind, icon=":material/download:")
+
+
+def _graph(job: Job, report: Report) -> None:
+    desk = session.desk()
+    side = st.segmented_control(
+        "Graph of",
+        ["Source", "Converted"],
+        default="Converted",
+        required=True,
+        label_visibility="collapsed",
+    )
+    summary = report.source if side == "Source" else report.converted
+    item = job.files["source"] if side == "Source" else job.files.get("converted", job.id)
+    name = summary.file if summary else None
+    if uploads.find(item):
+        graph.show("models", item, desk.uploads.files(item), name)
+    else:
+        graph.show("jobs", item, desk.jobs.files(item), name)

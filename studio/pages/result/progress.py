@@ -1,0 +1,74 @@
+"""A job that has no result: waiting, running, failed or cancelled."""
+
+import streamlit as st
+
+from studio.pages import session, status
+from studio.pages.widgets import markup, words
+from studio.service.views import Job
+
+LOG_LINES = 400
+_FAILURES = {
+    "refused": "This cannot be converted as asked",
+    "crash": "A runtime crashed",
+    "memory": "Out of memory",
+    "time": "Out of time",
+    "disk": "The disk is full",
+}
+
+
+def show(job: Job) -> None:
+    if job.active:
+        session.live(lambda: _follow(job.id))
+        return
+    if job.state == "cancelled":
+        markup.notice("plain", "Cancelled", job.error or "", large=True)
+    else:
+        heading = _FAILURES.get(job.failure or "", "The job failed")
+        markup.notice("bad", heading, job.error or "", large=True)
+    if job.mine and st.button("Retry", icon=":material/refresh:"):
+        session.desk().jobs.retry(job.id)
+        st.rerun()
+    _stages(job)
+    log(job)
+
+
+def log(job: Job) -> None:
+    if lines := session.desk().jobs.log(job.id).splitlines()[-LOG_LINES:]:
+        markup.section("Log")
+        with st.container(
+            height=260 if len(lines) > 11 else "content", border=False, autoscroll=job.active
+        ):
+            st.code("\n".join(lines), None, wrap_lines=True)
+
+
+def _follow(job_id: str) -> None:
+    desk = session.desk()
+    job = desk.jobs.get(job_id)
+    if not job.active:
+        st.rerun()
+    leave = "You can close this tab: the job goes on, and this link stays valid."
+    if job.state == "running":
+        markup.notice("busy", status.stage_title(job.stage or "starting"), leave, large=True)
+    elif desk.catalog.workers_alive():
+        ahead = desk.jobs.position(job.id)
+        place = f"{words.count(ahead, 'job')} ahead of it." if ahead else "It is next."
+        markup.notice("busy", "Queued", f"{place} {leave}", large=True)
+    else:
+        advice = "The job is kept, and starts when one does. Start one with “modelport worker”."
+        markup.notice("warn", "Queued, but no worker is running", advice, large=True)
+    if job.mine and st.button("Cancel", icon=":material/stop_circle:"):
+        desk.jobs.cancel(job.id)
+        st.rerun()
+    _stages(job)
+    log(job)
+
+
+def _stages(job: Job) -> None:
+    items = []
+    for stage in job.stages:
+        last = stage is job.stages[-1]
+        tone = {"running": "busy", "failed": "bad"}.get(job.state, "plain") if last else "good"
+        share = max(job.progress, 0.03) if last else 1
+        items.append((status.stage_title(stage.name), tone, share, words.seconds(stage.seconds)))
+    if items:
+        st.html(markup.parts.stages(items))

@@ -1,0 +1,57 @@
+"""Where each model spends its time."""
+
+from collections import Counter
+from typing import Any
+
+import streamlit as st
+
+from converters.report import Report
+from studio.pages import session
+from studio.pages.widgets import markup, words
+from studio.pages.widgets.markup import parts
+from studio.service.views import Job
+
+KINDS = 8
+SLOWEST = 50
+
+
+def show(job: Job, report: Report) -> None:
+    answer = session.ask("op_times", "Timing each op", result=job.id)
+    if not answer:
+        return
+    sides = (("source", report.source), ("converted", report.converted))
+    for column, (side, model) in zip(st.columns(2, gap="medium"), sides, strict=True):
+        with column:
+            ran = f"{model.runtime} on {model.device}" if model and model.runtime else ""
+            markup.section(parts.key(side.capitalize(), side), ran)
+            if times := answer.report[side]:
+                _profile(times, side)
+            else:
+                markup.empty("timer", "No times per op", "This runtime does not tell them.")
+    markup.note("Measured on the worker, with profiling on. Your device will differ.")
+
+
+def _profile(times: list[dict[str, Any]], tone: str) -> None:
+    by_kind: Counter[str] = Counter()
+    for each in times:
+        by_kind[each["op"]] += each["ms"]
+    counts, total = Counter(each["op"] for each in times), by_kind.total() or 1
+    kinds = [
+        {
+            "Op": op,
+            "Count": counts[op],
+            "Share": parts.meter(ms / total, tone),
+            "Time": words.milliseconds(ms),
+        }
+        for op, ms in by_kind.most_common(KINDS)
+    ]
+    markup.table(kinds, ("Count", "Time"))
+    slowest = [
+        {
+            "Slowest layers": parts.mono(each["name"]),
+            "Op": each["op"],
+            "Time": words.milliseconds(each["ms"]),
+        }
+        for each in sorted(times, key=lambda each: -each["ms"])[:SLOWEST]
+    ]
+    markup.table(slowest, ("Time",), 280)

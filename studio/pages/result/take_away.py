@@ -1,0 +1,56 @@
+"""What leaves the studio: the files, a snippet that runs them, a report and a recipe."""
+
+import base64
+
+import streamlit as st
+
+from converters.recipe import command_line, parse_options, recipe_json
+from converters.report import Report
+from converters.verification import html, usage
+from studio.pages import session, uploads
+from studio.pages.widgets import components, markup, words
+from studio.service.views import Job
+
+MOST_FILES = 200
+
+
+def show(job: Job, report: Report) -> None:
+    code, rest = st.columns([3, 2], gap="medium")
+    with code, session.refusals():
+        markup.section(
+            "Run it", "With the stock runtime: layout, preprocessing and scaling included."
+        )
+        st.code(usage.snippet(report), "python")
+    with rest:
+        markup.section("Attach it to a review", "One HTML file that needs nothing else.")
+        _download("HTML report", html.render(_with_layers(job, report)), "report.html")
+        if job.target:
+            options = parse_options(report.options)
+            markup.section("Make it again", "By command line, or with the recipe and --recipe.")
+            st.code(command_line(job.model_name, options), "bash", wrap_lines=True)
+            _download("Recipe", recipe_json(options), "recipe.json")
+            _files(job)
+
+
+def _with_layers(job: Job, report: Report) -> Report:
+    """The report, with the layer comparison if the user has looked at that."""
+    return report.model_copy(update=st.session_state.get(f"layers-of-{job.id}", {}))
+
+
+def _download(label: str, text: str, name: str) -> None:
+    """Sent inside the page. Streamlit's own button would serve it to any user who knew its URL."""
+    url = f"data:application/octet-stream;base64,{base64.b64encode(text.encode()).decode()}"
+    if st.button(label, icon=":material/download:"):
+        components.download(url, name)
+
+
+def _files(job: Job) -> None:
+    markup.section("Files")
+    rows = [
+        {
+            "Name": markup.parts.file(file.name, uploads.file_url("jobs", job.id, file.name)),
+            "Size": words.size(file.size),
+        }
+        for file in session.desk().jobs.files(job.id)[:MOST_FILES]
+    ]
+    markup.table(rows, ("Size",), 300)

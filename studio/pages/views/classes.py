@@ -1,0 +1,52 @@
+"""A classifier's top classes."""
+
+import numpy as np
+import streamlit as st
+
+from converters.verification import tasks
+from converters.verification.metrics import Array
+from studio.pages.views.scene import CONVERTED, SOURCE, Scene
+from studio.pages.widgets import markup, pictures
+from studio.pages.widgets.markup import parts
+
+TOP = 5
+
+
+def leading(source: Array, converted: Array) -> list[int]:
+    """The source's top classes, then any that only the converted model ranks as high."""
+    tops = (np.argsort(-scores, kind="stable")[:TOP].tolist() for scores in (source, converted))
+    return list(dict.fromkeys(index for top in tops for index in top))
+
+
+def show(scene: Scene) -> None:
+    expected, actual = (tasks.probabilities(tasks.class_scores(a)) for a in scene.pair())
+    row = 0
+    if len(expected) > 1:
+        differing = np.flatnonzero(expected.argmax(1) != actual.argmax(1))
+        markup.note(f"The top class differs in {len(differing):,} of {len(expected):,} rows.")
+        first = int(differing[0]) if len(differing) else 0
+        row = st.number_input("Row of the output", 0, len(expected) - 1, first, width=180)
+    source, converted = expected[row], actual[row]
+
+    place = st.container()
+    if photo := scene.photo:
+        left, place = st.columns([1, 3], gap="medium")
+        with left:
+            pictures.show(pictures.Picture(photo, "Input"))
+    with place:
+        ours, theirs = (scene.class_name(int(scores.argmax())) for scores in (source, converted))
+        if source.argmax() == converted.argmax():
+            markup.notice("good", f"Both choose {ours}")
+        else:
+            markup.notice("warn", f"The source chooses {ours}, the converted model {theirs}")
+        rows = [
+            {
+                "Class": scene.class_name(index),
+                "Score": parts.meter(source[index], "source")
+                + parts.meter(converted[index], "converted"),
+                SOURCE: f"{source[index]:.2%}",
+                CONVERTED: f"{converted[index]:.2%}",
+            }
+            for index in leading(source, converted)
+        ]
+        markup.table(rows, numbers=(SOURCE, CONVERTED))

@@ -1,0 +1,33 @@
+"""What a view is given to draw."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from PIL import Image
+
+from converters.verification.metrics import Array, widen
+from converters.verification.tasks import Task
+from converters.verification.trial import Trial
+from studio.pages.widgets.markup import parts
+
+SOURCE = parts.key("Source", "source")
+CONVERTED = parts.key("Converted", "converted")
+
+
+@dataclass(frozen=True)
+class Scene:
+    trial: Trial
+    task: Task
+    class_names: Mapping[int, str]
+
+    def pair(self, output: str | None = None) -> tuple[Array, Array]:
+        """Both sides of an output, by default the task's first, with nothing but finite values."""
+        name = output or self.task.outputs[0]
+        return widen(self.trial.source[name], self.trial.converted[name])
+
+    @property
+    def photo(self) -> Image.Image | None:
+        return None if self.trial.image is None else Image.fromarray(self.trial.image)
+
+    def class_name(self, index: int) -> str:
+        return self.class_names.get(int(index), f"class {index}")

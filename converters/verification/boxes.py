@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from converters.verification.metrics import Array
+from converters.verification.metrics import Array, are_scores
 
 CONFIDENT = 0.5
 MATCHING_OVERLAP = 0.5
@@ -45,20 +45,22 @@ def find_head(outputs: Mapping[str, Array]) -> Head | None:
     floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f"}
     for name, array in floats.items():
         if array.ndim in (2, 3) and array.shape[-1] == 4 and array.shape[:-1] != (1,):
-            head = _separate_head(name, outputs)
+            head = _separate_head(name, outputs) if _are_decoded(array) else None
             if head:
                 return head
     for name, array in floats.items():
         if array.ndim == 3 and max(array.shape[1:]) >= 100 and min(array.shape[1:]) > 4:
             rows = _as_rows(array)
+            if _sum_to_one(rows):
+                continue
             labelled = rows.shape[1] == 6 and bool((rows[:, 5] % 1 == 0).all())
-            if _are_scores(rows[:, 4 : 5 if labelled else None]) and not _sum_to_one(rows):
+            if are_scores(rows[:, 4 : 5 if labelled else None]) and _are_decoded(rows[:, :4]):
                 objectness = not labelled and array.shape[1] > array.shape[2] > 5
                 centred = _are_centred(rows[:, :4])
                 return Head("rows", (name,), centred, objectness=objectness, labelled=labelled)
-        if array.ndim == 4 and array.shape[1] > 6 and _are_scores(array[:, 0]):
+        if array.ndim == 4 and array.shape[1] > 6 and are_scores(array[:, 0]):
             classes = np.moveaxis(array[:, 5:], 1, -1)
-            if _sum_to_one(classes) and not _are_scores(array[:, 1:5]):
+            if _sum_to_one(classes) and not are_scores(array[:, 1:5]):
                 return Head("grid", (name,), objectness=True)
     return None
 
@@ -70,7 +72,7 @@ def _separate_head(name: str, outputs: Mapping[str, Array]) -> Head | None:
     whole = [k for k, v in beside.items() if v.shape == lead and (v % 1 == 0).all()]
     for other, scores in beside.items():
         is_label = scores.dtype.kind != "f" or (other in whole and len(whole) == 1 and scores.size)
-        if not is_label and scores.ndim <= boxes.ndim and _are_scores(scores):
+        if not is_label and scores.ndim <= boxes.ndim and are_scores(scores):
             labels = [k for k in whole if k != other][:1]
             background = scores.ndim == boxes.ndim and _sum_to_one(scores)
             return Head("separate", (name, other, *labels), _are_centred(boxes), background)
@@ -81,12 +83,15 @@ def _as_rows(array: Array) -> Array:
     return array[0] if array.shape[1] >= array.shape[2] else array[0].T
 
 
-def _are_scores(array: Array) -> bool:
-    return bool(((array >= 0) & (array <= 1.001)).all())
-
-
 def _sum_to_one(array: Array) -> bool:
     return array.shape[-1] > 1 and bool(np.allclose(array.sum(-1), 1, atol=0.02))
+
+
+def _are_decoded(boxes: Array) -> bool:
+    """Whether these are places in an image, and not offsets from anchors that are unknown here."""
+    return not boxes.size or bool(
+        (boxes[..., 2:] >= 0).mean() > 0.99 and (boxes >= 0).mean() > 0.85
+    )
 
 
 def _are_centred(boxes: Array) -> bool:

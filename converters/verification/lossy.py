@@ -32,6 +32,8 @@ def judge(
         if selects and name in task.outputs:
             comparison.passed = not (comparison.nan or comparison.inf)
             comparison.note = "compared as a set of boxes"
+        elif comparison.passed and len(found) > 1 and _stays_silent(*series[name]):
+            comparison.note = "holds scores near 0 in both models, on every sample"
         elif comparison.passed:
             floor = tasks.CRITERIA["image" if task.view == "image" else "tensor"][1]
             floor = TASK_SQNR_DB if task.certain and name in scored else floor
@@ -49,6 +51,12 @@ def _selects(task: Task, reference: Sequence[Outputs], results: Sequence[Outputs
     counts = {len(boxes.candidates(task.head, outputs).scores) for outputs in results}
     ranked = all((np.diff(row) <= 0).all() for row in scores)
     return (ranked or len(counts) > 1) and any((row >= task.head.threshold).any() for row in scores)
+
+
+def _stays_silent(reference: Series, result: Series) -> bool:
+    """A detector's head that found nothing has an SQNR that means nothing."""
+    arrays = [*reference, *result]
+    return all(metrics.are_scores(a) and (a < metrics.SCORE_ERROR).all() for a in arrays)
 
 
 def _does_task(score: TaskScore, comparison: OutputComparison, selects: bool) -> bool:

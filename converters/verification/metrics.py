@@ -14,6 +14,7 @@ Series: TypeAlias = Sequence[Array]  # one tensor, over several samples
 
 MAX_DB = 200.0  # stands for "identical", as JSON has no infinity
 SMALLEST_SLICE = 1e-3  # no slice is measured against less than this share of the tensor's peak
+SMALLEST_SCORE = 3e-3  # sigmoids are accurate to about 1e-7 of 1, however small their result
 THIN = 32  # a slice with fewer values than this can be small by chance
 SENTINEL = 9e3  # masks such as -1e4 and -1e9 are not a tensor's scale
 GROUP_GAP = 8  # slices whose peaks differ by this factor hold different kinds of value
@@ -87,10 +88,15 @@ def envelope(array: Array) -> Array:
     return result
 
 
+def are_scores(array: Array) -> bool:
+    """Whether the values lie in 0..1, give or take a runtime's rounding."""
+    return bool(((array >= -1e-6) & (array <= 1.001)).all())
+
+
 def scale_of(reference: Array) -> Array:
     """What each element's error is measured against, so that boxes cannot hide scores."""
-    peak = float(np.abs(reference).max())
-    return np.maximum(envelope(reference), SMALLEST_SLICE * peak if peak else 1e-2)
+    floor = SMALLEST_SLICE * float(np.abs(reference).max())
+    return np.maximum(envelope(reference), SMALLEST_SCORE if are_scores(reference) else floor)
 
 
 def slice_groups(reference: Array) -> Iterator[tuple[int, Array]]:

@@ -117,4 +117,6 @@ def layouts(
         for perm in ([0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]):
             if perm not in found and fits([source[axis] for axis in perm], converted):
                 found.append(perm)
-    return found
+    fixed = [isinstance(size, int) for size in converted]
+    alike = [p for p in found if fixed == [isinstance(source[a], int) for a in p or range(rank)]]
+    return alike or found

@@ -20,6 +20,7 @@ from converters.verification.seeded import Seeds, Sizes
 
 SEEDED = 4
 MOST_SEEDED = 16  # while the source's outputs stay constant, or an If takes one branch only
+LOUD = 14  # a sample with values as large as raw pixels
 FEWEST = 3
 MOST_BYTES = 128 << 20  # of the source's outputs, which are kept to be judged together
 
@@ -134,15 +135,21 @@ class Sampler:
         feed, seen = first.feed, [first.expected]
         branches = _Branches(self.pair)
         branches.record(feed)
+        lively: list[bool] = []
         yield first
         for index in range(1, MOST_SEEDED if self.specs else 0):
-            if index >= SEEDED and branches.covered and _any_varies(seen):
-                break
+            if index >= SEEDED and branches.covered:
+                lively = lively or _varying(seen)
+                if all(lively) or (any(lively) and self.pair.precision != "fp32"):
+                    break
+                if any(lively) and index != LOUD:
+                    continue
             try:
                 sample = self._seeded(index, sizes)
             except SourceFails:
                 continue  # a value that this graph cannot take, such as another sample rate
             seen.append(sample.expected)
+            lively = []
             branches.record(sample.feed)
             yield sample
         if not branches.covered:
@@ -232,8 +239,8 @@ def _broken(sample: Sample) -> int:
     return sum(int((~np.isfinite(array)).sum()) for array in sample.expected.values())
 
 
-def _any_varies(outputs: list[Feed]) -> bool:
-    return any(metrics.varies([found[name] for found in outputs], 1e-3) for name in outputs[0])
+def _varying(outputs: list[Feed]) -> list[bool]:
+    return [metrics.varies([found[name] for found in outputs], 1e-3) for name in outputs[0]]
 
 
 def _shifted(feed: Feed, turn: int) -> Feed:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel, ConfigDict
@@ -34,12 +34,20 @@ class Question(Body):
     files: dict[str, str] = {}
     options: dict[str, Any] = {}
     arguments: dict[str, Any] = {}
+    reuse: bool = True
 
 
 @router.post("/jobs")
-async def convert(desk: UserDesk, order: Order, wait: Wait = 0) -> Job:
+async def convert(
+    desk: UserDesk,
+    order: Order,
+    wait: Wait = 0,
+    idempotency_key: Annotated[str | None, Header()] = None,
+) -> Job:
     options = order.model_extra or {}
-    job = await run_in_threadpool(desk.jobs.convert, order.model, options, order.reuse)
+    job = await run_in_threadpool(
+        desk.jobs.convert, order.model, options, order.reuse, idempotency_key
+    )
     return await _ended(desk, job, wait)
 
 

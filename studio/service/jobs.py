@@ -24,8 +24,10 @@ class Jobs:
     def __init__(self, access: Access) -> None:
         self._access, self._store = access, access.store
 
-    def convert(self, model: str, options: Mapping[str, Any], reuse: bool = True) -> Job:
-        return self.ask("convert", model=model, options=options, reuse=reuse)
+    def convert(
+        self, model: str, options: Mapping[str, Any], reuse: bool = True, key: str | None = None
+    ) -> Job:
+        return self.ask("convert", model=model, options=options, reuse=reuse, key=key)
 
     def ask(
         self,
@@ -38,6 +40,7 @@ class Jobs:
         arguments: Mapping[str, Any] | None = None,
         wait: float = 0,
         reuse: bool = True,
+        key: str | None = None,
     ) -> Job:
         """Queue any task. `result` is a finished job, whose models and options it then takes."""
         with self._store.db.write() as session:
@@ -51,6 +54,7 @@ class Jobs:
                 {**inherited, **(options or {})},
                 arguments or {},
                 reuse,
+                key,
             )
             job = self._view(row)
         return self.wait(job.id, wait) if job.active and wait else job

@@ -31,9 +31,18 @@ def place(
     options: Mapping[str, Any],
     arguments: Mapping[str, Any],
     reuse: bool,
+    key: str | None,
 ) -> JobRow:
     """The queued job, or one that an earlier result has already answered."""
     job = _describe(access, session, name, files, options, arguments)
+    if key is not None:  # a client that lost our reply sends the same key, and gets the same job
+        job.id = hashlib.sha256(json.dumps([access.user.id, key]).encode()).hexdigest()[
+            : len(job.id)
+        ]
+        if first := session.get(JobRow, job.id):
+            if first.fingerprint != job.fingerprint:
+                raise Conflict("This Idempotency-Key was used for another request. Make a new one.")
+            return first
     earlier = _earlier(access, session, job) if reuse else None
     if earlier and not job.listed:
         return earlier

@@ -15,7 +15,8 @@ def quick_model(folder, name="quick.onnx", gain=1.0):
 def endless_model(folder):
     """Converts at once, and then keeps the runtime busy until it is stopped."""
     text = """g (float[4] x) => (float[4] y) {
-        y = Loop(trips, yes, x) <body = step (int64 i, bool go, float[4] a) => (bool on, float[4] b) {
+        y = Loop(trips, yes, x) <body =
+          step (int64 i, bool go, float[4] a) => (bool on, float[4] b) {
             on = Identity(go)
             b = Sin(a)
         }>

@@ -27,7 +27,8 @@ def routes(team):
 
 def open_socket(team, **headers):
     address = f"ws://127.0.0.1:{team.settings['port']}/_stcore/stream"
-    connect(address, additional_headers=headers, proxy=None).close()
+    with connect(address, additional_headers=headers, proxy=None) as stream:
+        return stream.response.status_code
 
 
 def test_nothing_but_health_is_open(team):
@@ -61,7 +62,7 @@ def test_a_foreign_host_or_origin_is_refused(team):
         for path in ("/", "/api/jobs", "/auth/login"):
             assert team.api.get(path, headers=headers).status_code == 403, (path, headers)
     cookie = f"modelport_session={team.api.cookies['modelport_session']}"
-    open_socket(team, cookie=cookie, origin=team.url)
+    assert open_socket(team, cookie=cookie, origin=team.url) == 101
     with pytest.raises(InvalidStatus):
         open_socket(team, cookie=cookie, origin="http://studio.example")
 

@@ -77,6 +77,14 @@ def test_what_cannot_succeed_is_refused_before_queueing(team, tmp_path, body, st
     assert ok(team.api.get("/api/jobs", params={"model": model})) == []
 
 
+def test_a_request_sent_twice_makes_one_job(member, tmp_path):
+    api = member()
+    order, key = {"model": api.upload(quick_model(tmp_path))}, {"idempotency-key": "build 7"}
+    first, second = (ok(api.post("/api/jobs?wait=120", json=order, headers=key)) for _ in range(2))
+    assert ok(api.get("/api/jobs")) == [first] == [second]
+    assert api.post("/api/jobs", json={**order, "target": "onnx"}, headers=key).status_code == 409
+
+
 def test_a_bad_model_fails_its_job_with_the_cause(member, tmp_path):
     api = member()
     (tmp_path / "model.onnx").write_text(

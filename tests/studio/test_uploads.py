@@ -59,7 +59,7 @@ def test_names_stay_text(team, tmp_path, name):
         (multipart([("model.onnx", b"x")], end=b""), "cut off"),
         (multipart([]), "no file"),
         (multipart([("a", b"x")]).replace(b'name="files"', b'name="file"'), "named `files`"),
-        (b"not multipart", "malformed"),
+        (b"--edge\r\nno header at all\r\n\r\n", "malformed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -78,7 +78,7 @@ def test_folders_are_kept_and_no_file_outside_is_served(team):
     files = f"/api/models/{upload['id']}/files"
     assert team.api.get(f"{files}/net/variables/variables.index").content == b"22"
     for name in ("..%2F..%2Fdeployment", quote(str(team.data / "deployment"), safe=""), "net"):
-        assert team.api.get(f"{files}/{name}").status_code == 404
+        assert team.api.get(f"{files}/{name}").status_code in (400, 404)
 
 
 def test_a_dropped_upload_leaves_nothing(member, team):

@@ -44,6 +44,7 @@ FROM installer AS job-packages
 ARG EXTRA_CA PIP_INDEX_URL
 # TensorFlow's C++ headers serve only to build custom ops.
 RUN pip-add -r common.txt -r convert.txt -r tensorflow.txt -r coreml.txt -r nngen.txt \
+    -r micro.txt \
     && rm -r /opt/venv/lib/python3*/site-packages/tensorflow/include
 
 FROM base AS job-tools

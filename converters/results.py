@@ -53,17 +53,12 @@ def check_replaceable(folder: Path, needed: Iterable[Path] = ()) -> None:
 
 def check_report_replaceable(folder: Path) -> None:
     """A comparison may replace an earlier one's report, but no conversion's or other tool's."""
-    path = folder / REPORT_FILE
-    try:
-        if not path.is_file():
-            path = path.with_suffix(".html")
-            if not path.exists():
-                return
-        elif not Report.model_validate_json(path.read_bytes()).files:
-            return
-    except ValidationError:
-        pass
-    raise Refusal(f"{str(path)!r} would be replaced. Choose another output folder.")
+    earlier = _read_report(folder)
+    if earlier and not earlier.files:
+        return
+    for path in (folder / REPORT_FILE, (folder / REPORT_FILE).with_suffix(".html")):
+        if path.exists():
+            raise Refusal(f"{str(path)!r} would be replaced. Choose another output folder.")
 
 
 def publish(draft: Path, folder: Path) -> None:
@@ -79,9 +74,8 @@ def salvage(folder: Path, pid: int, cause: str) -> Report | None:
     """Clean up after a process that died. If it died verifying, its result is a mismatch."""
     draft = draft_of(folder, pid)
     try:
-        if not (draft / REPORT_FILE).exists():
+        if not (report := _read_report(draft)):
             return None
-        report = Report.model_validate_json((draft / REPORT_FILE).read_bytes())
         report.verdict, report.reason = "mismatch", f"Verification did not finish: {cause}"
         report.save(draft)
         publish(draft, folder)
@@ -93,10 +87,15 @@ def salvage(folder: Path, pid: int, cause: str) -> Report | None:
 def _foreign_files(folder: Path) -> list[str]:
     """The report lists what the conversion wrote, and was itself written last."""
     present = [name for name in files_in(folder) if Path(name).name != ".DS_Store"]
-    report = folder / REPORT_FILE
-    try:
-        ours = set(Report.model_validate_json(report.read_bytes()).files)
-    except (FileNotFoundError, ValidationError):
+    if not (report := _read_report(folder)):
         return present
-    finished = report.stat().st_mtime + _COPY_SECONDS
+    ours, finished = set(report.files), (folder / REPORT_FILE).stat().st_mtime + _COPY_SECONDS
     return [n for n in present if n not in ours or (folder / n).lstat().st_mtime > finished]
+
+
+def _read_report(folder: Path) -> Report | None:
+    """None where there is no report, or it is not one of ours."""
+    try:
+        return Report.model_validate_json((folder / REPORT_FILE).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValidationError):
+        return None

@@ -50,7 +50,8 @@ def test_round_trips(seed):
 
     arguments = parser().parse_args(shlex.split(command_line("-my model.onnx", options))[2:])
     values = flags.given_options(arguments) | {"target": arguments.to[0]}
-    values |= {"precision": precision for precision in arguments.precisions}
+    if arguments.precisions:
+        [values["precision"]] = arguments.precisions
     assert parse_options(values) == options
     assert arguments.model == [Path("-my model.onnx")]
 

@@ -43,7 +43,7 @@ def onnx2tf(program: Path, model: Path, flags: list[str]) -> None:
     """On a copy, since it overwrites its input, and with its own helpers on PATH."""
     environment = {**os.environ, "PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
     with tempfile.TemporaryDirectory() as folder:
-        command = [program, "-i", shutil.copy(model, folder), "-o", "out", *flags]
+        command = [str(program), "-i", str(shutil.copy(model, folder)), "-o", "out", *flags]
         subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
 
 

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 
 from converters.errors import Refusal
 from studio.api.app import rest_api
-from studio.api.guard import Guard
+from studio.api.guard import WIDGET_MEGABYTES, Guard
 from studio.api.sign_in import setup_link, sign_in_app
 from studio.jobs.attempt import DOCKER_ONLY
 from studio.jobs.worker import running_worker
@@ -80,6 +80,7 @@ def _site(studio: Studio) -> ASGIApp:
             "global.developmentMode": False,
             "server.headless": True,
             "server.fileWatcherType": "none",
+            "server.maxUploadSize": WIDGET_MEGABYTES,
             "server.address": studio.settings.host,
             "server.port": studio.settings.port,
             # The guard has checked the origin. Streamlit's own check looks up our public address.

@@ -35,7 +35,7 @@ class Settings(BaseSettings):
     database_password_file: Path | None = None
 
     host: str = "127.0.0.1"
-    port: int = Field(8501, ge=1, le=65535)
+    port: int = Field(default=8501, ge=1, le=65535)
     public_url: AnyHttpUrl | None = None
     allowed_hosts: str = ""  # more names that the studio answers to, with commas between
     trusted_proxies: str = ""  # addresses whose X-Forwarded-For is believed
@@ -47,6 +47,7 @@ class Settings(BaseSettings):
     intel_image: str = "modelport-job-intel"
     jobs_per_worker: PositiveInt = 2
     job_seconds: PositiveFloat = 3600
+    question_seconds: PositiveFloat = 300  # for the quick lane, which all pages wait on
     job_memory: ByteSize = Field(default_factory=_most_memory)
     job_cpus: PositiveFloat | None = None
     job_processes: PositiveInt = 1024

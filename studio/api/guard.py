@@ -18,7 +18,7 @@ from studio.settings import is_loopback
 OPEN_PREFIXES = ("/auth/", "/assets/")
 HEALTH = "/api/health"
 UPLOADS = ("/api/models", "/api/data")  # they stream, and count their own bytes
-MAX_BODY = 1 << 20
+WIDGET_MEGABYTES = 32  # for camera pictures and label files, which Streamlit holds in memory
 HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "SAMEORIGIN",
@@ -99,8 +99,9 @@ def _check_form(connection: HTTPConnection) -> None:
         return
     if "transfer-encoding" in connection.headers:
         raise Denied("This request needs a Content-Length.")
-    if int(connection.headers.get("content-length", 0)) > MAX_BODY:
-        raise TooLarge("This request's body may have 1 MB. Send files to /api/models or /api/data.")
+    limit = WIDGET_MEGABYTES if path.startswith("/_stcore/upload_file/") else 1
+    if int(connection.headers.get("content-length", 0)) > limit << 20:
+        raise TooLarge(f"This request may have {limit} MB. Send files to /api/models or /api/data.")
 
 
 def _turn_away(connection: HTTPConnection, error: Exception) -> ASGIApp:

@@ -7,8 +7,9 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 
 from converters.errors import Refusal
-from studio.errors import Denied, SignInNeeded, TooMany, Unavailable, explain
+from studio.errors import Denied, NoSpace, SignInNeeded, TooMany, Unavailable, explain
 from studio.store.database import OUTAGES
+from studio.store.files import NO_SPACE
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,10 @@ def as_refusal(error: Exception) -> Refusal:
         return error
     if isinstance(error, RequestValidationError):
         return Denied(explain(error.errors()))
-    log.warning("The database does not answer: %s", getattr(error, "orig", error))
+    cause = getattr(error, "orig", error)
+    if getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL":
+        return NoSpace(NO_SPACE)
+    log.warning("The database does not answer: %s", cause)
     return Unavailable("The studio's database does not answer. Nothing is lost: try again soon.")
 
 

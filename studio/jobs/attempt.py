@@ -40,6 +40,10 @@ NEEDS_DOCKER = (
 Value = TypeVar("Value")
 
 
+def lacks_isolation(store: Store, session: Session) -> bool:
+    return store.settings.sandbox != "docker" and session.get(Fact, DOCKER_ONLY) is not None
+
+
 @dataclass
 class Workplace:
     """What the attempts of one worker share."""
@@ -130,7 +134,7 @@ class Attempt:
                 f"The worker died {job.interruptions} times while it ran this job, so the job may "
                 "be the cause. Look at the worker's log before you retry.",
             )
-        if self.store.settings.sandbox != "docker" and session.get(Fact, DOCKER_ONLY):
+        if lacks_isolation(self.store, session):
             return Failure("refused", NEEDS_DOCKER)
         return None
 
@@ -160,7 +164,12 @@ class Attempt:
             self.transcript.write(f"Attempt {job.attempt} began at {when}, in {where}.".encode())
             request = Request(task.function, arguments, self.inputs, out)
             size, report = self.worker.supervisor.run(
-                request, preload, self.transcript, self.device, self._tick
+                request,
+                preload,
+                self.transcript,
+                self.device,
+                self._tick,
+                "question_seconds" if job.queue == "quick" else "job_seconds",
             )
             verdict = outcome.verdict_of(report) if task.listed else None
             folder = f"results/{job.id}-{job.attempt}"

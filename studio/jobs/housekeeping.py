@@ -15,7 +15,6 @@ from studio.store.tables import (
     LeaseRow,
     SignInRow,
     UploadRow,
-    WorkerRow,
 )
 
 log = logging.getLogger(__name__)
@@ -49,6 +48,7 @@ def requeue_strays(store: Store, queue: Queue) -> None:
     with store.db.write() as session:
         unfinished = select(JobRow).where(JobRow.state.in_(ACTIVE), JobRow.ticket.in_(strays))
         for job in session.scalars(unfinished).all():
+            session.execute(delete(LeaseRow).filter_by(job=job.id))
             queue.put_back(session, job)
 
 
@@ -59,7 +59,6 @@ def expire(store: Store, now: float) -> None:
     with store.db.write() as session:
         session.execute(delete(CredentialRow).where(CredentialRow.expires < now))
         session.execute(delete(SignInRow).where(SignInRow.created < now - DAY))
-        session.execute(delete(WorkerRow).where(WorkerRow.heartbeat < now - 7 * DAY))
         unfinished = session.scalars(select(JobRow.files).where(JobRow.state.in_(ACTIVE)))
         needed = {key for files in unfinished for key in files.values()}
         old = (JobRow.finished < oldest) | (~JobRow.listed & (JobRow.finished < now - DAY))

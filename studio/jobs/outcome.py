@@ -1,6 +1,5 @@
 """How a task ended, in words for its owner, and the checks on what it left behind."""
 
-import json
 import os
 import signal
 import stat
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from converters.report import REPORT_FILE, Report
 from studio.jobs.sandbox import Exit
@@ -34,11 +34,11 @@ def out_of_memory(settings: Settings) -> Failure:
     )
 
 
-def out_of_time(settings: Settings) -> Failure:
+def out_of_time(seconds: float, setting: str) -> Failure:
     return Failure(
         "time",
-        f"The job ran out of time (its limit is {settings.job_seconds:g} s). Try fewer samples or "
-        "smaller input sizes, or raise MODELPORT_JOB_SECONDS.",
+        f"The job ran out of time (its limit is {seconds:g} s). Try fewer samples or "
+        f"smaller input sizes, or raise MODELPORT_{setting.upper()}.",
     )
 
 
@@ -98,8 +98,8 @@ def check_result(folder: Path, settings: Settings) -> tuple[int, Any]:
                 raise ValueError("it is over MODELPORT_MAX_RESULT, or has too many files")
         if (folder / REPORT_FILE).stat().st_size > MAX_REPORT:
             raise ValueError("its report is too large")
-        return size, json.loads((folder / REPORT_FILE).read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
+        return size, from_json((folder / REPORT_FILE).read_bytes())
+    except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise Failure("internal", f"The job's result was discarded: {cause}.") from error
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -116,9 +116,11 @@ class Supervisor:
         transcript: Transcript,
         device: Device | None = None,
         on_tick: Callable[[], None] = lambda: None,
+        limit: Literal["job_seconds", "question_seconds"] = "job_seconds",
     ) -> tuple[int, Any]:
         """The size and report of `request.out / "result"`. `on_tick` may raise a `Failure` too."""
-        deadline = time.monotonic() + self._settings.job_seconds
+        seconds = getattr(self._settings, limit)
+        deadline = time.monotonic() + seconds
         with (
             closing(self._begin(request, preload, device)) as box,
             ThreadPoolExecutor(1, "box") as listener,
@@ -127,7 +129,7 @@ class Supervisor:
             try:
                 while not wait([ending], TICK).done:
                     if time.monotonic() > deadline:
-                        raise outcome.out_of_time(self._settings)
+                        raise outcome.out_of_time(seconds, limit)
                     on_tick()
             except BaseException:
                 box.kill()

@@ -14,11 +14,11 @@ from io import BytesIO
 
 from dbos import DBOS, DBOSPortableJSONSerializer
 from pydantic import TypeAdapter
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
 from converters.errors import Refusal
 from studio.jobs import health, housekeeping
-from studio.jobs.attempt import DOCKER_ONLY, NEEDS_DOCKER, Attempt, Workplace
+from studio.jobs.attempt import NEEDS_DOCKER, Attempt, Workplace, lacks_isolation
 from studio.jobs.outcome import Failure
 from studio.jobs.queue import APPLICATION, WORKFLOW, WORKFLOW_VERSION, Queue
 from studio.jobs.sandbox import Request, Sandbox
@@ -28,7 +28,7 @@ from studio.logs import log_to_terminal
 from studio.settings import Settings, load_settings
 from studio.store.database import OUTAGES
 from studio.store.store import Store
-from studio.store.tables import Fact, WorkerRow
+from studio.store.tables import WorkerRow
 
 log = logging.getLogger("studio.worker")
 
@@ -59,7 +59,7 @@ def open_sandbox(settings: Settings, worker_id: str) -> Sandbox:
 def running_worker(store: Store, queue: Queue) -> Iterator[Workplace]:
     settings = store.settings
     with store.db.read() as session:
-        if settings.sandbox != "docker" and session.get(Fact, DOCKER_ONLY):
+        if lacks_isolation(store, session):
             raise Refusal(NEEDS_DOCKER)
     with ExitStack() as cleanup:
         name = _take_name(store, cleanup)
@@ -196,6 +196,9 @@ class _Routine:
             DBOS.recover_workflows([name])
             self.worker.supervisor.sandbox.sweep([name])
         self.buried = dead
+        for name, heartbeat in dead:  # only now, or its jobs would stay "running" for ever
+            if heartbeat < time.time() - housekeeping.DAY:
+                self.store.db.execute(delete(WorkerRow).filter_by(id=name, heartbeat=heartbeat))
 
     def find_toolchains(self) -> None:
         """Only a box knows what is installed in it."""

@@ -20,6 +20,7 @@ from studio.service.catalog import unavailable
 from studio.store.files import NO_SPACE
 from studio.store.tables import ACTIVE, JobRow, UploadRow, is_id, new_id
 
+QUICK_SIZE = 500_000_000  # no question about a larger model is quick
 FAILURE_MEMORY = 30  # seconds for which a question that failed is not asked again
 
 
@@ -98,7 +99,8 @@ def _describe(
     if name == "convert":  # only a sandbox can tell whether the source is quantized, and it does
         registry.check(options, toolchain=False, quantized_source=True)
     chosen = options.model_dump(mode="json", exclude_defaults=True)
-    chosen |= {"target": options.target, "precision": options.precision}
+    if name == "convert":
+        chosen |= {"target": options.target, "precision": options.precision}
     data = {option: chosen[option] for option in PATH_OPTIONS if option in chosen}
     for option, key in data.items():
         if not is_id(key):
@@ -130,9 +132,15 @@ def _describe(
         tensorflow=options.target in TENSORFLOW_TARGETS
         or any(row.tensorflow for row in stored.values()),
         fingerprint=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest(),
-        queue=task.lane if options.device == "cpu" else options.device,
+        queue=_queue(task, options.device, source.size),
         sandbox=access.store.settings.sandbox,
     )
+
+
+def _queue(task: Task, device: str, size: int) -> str:
+    if device != "cpu":
+        return device
+    return "study" if task.lane == "quick" and size > QUICK_SIZE else task.lane
 
 
 def _stored(access: Access, session: Session, key: str) -> UploadRow | JobRow:

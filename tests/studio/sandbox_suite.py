@@ -113,6 +113,7 @@ class SandboxSuite:
             "answer()\n(result / 'link').symlink_to(__file__)",
             "answer()\nos.mkfifo(result / 'pipe')",
             "answer('not json')",
+            "answer('[' * 5000 + ']' * 5000)",
             "answer()\n(result / 'big').write_bytes(bytes(60_000))\n"
             "(result / 'more').write_bytes(bytes(60_000))",
         ],

@@ -2,7 +2,10 @@
 
 import io
 import json
+import os
+import shutil
 import signal
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -194,6 +197,18 @@ def test_deleting_a_model_keeps_its_results_unless_asked(member, team, tmp_path)
     assert ok(api.get("/api/account"))["stored"] == kept["size"]
     for key in (kept["model"], removed["model"], removed["id"]):
         assert list(team.data.glob(f"*/{key}*")) == []
+
+
+@pytest.mark.skipif(not (shutil.which("curl") and shutil.which("jq")), reason="needs curl and jq")
+def test_the_manuals_script_works(team, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/api.md").read_text()
+    script = manual.split("```sh")[1].split("```")[0].replace("http://127.0.0.1:8501", team.url)
+    token = ok(team.api.post("/api/account/tokens", json={"name": "manual"}))["secret"]
+    (tmp_path / ".curlrc").write_text(f'header "Authorization: Bearer {token}"\nnoproxy "*"\n')
+    quick_model(tmp_path, "model.onnx")
+    environment = {**os.environ, "CURL_HOME": str(tmp_path)}
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=environment, check=True)
+    assert "model.tflite" in zipfile.ZipFile(tmp_path / "result.zip").namelist()
 
 
 def test_health_metrics_and_the_schema(team, member):

@@ -1,6 +1,6 @@
 """The ONNX model that every source becomes and every target starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ class Hub:
 
     proto: onnx.ModelProto
     folder: Path
+    _mapped: dict[str, NDArray[np.uint8]] = field(default_factory=dict, init=False, repr=False)
 
     def array(self, tensor: onnx.TensorProto) -> NDArray[Any]:
         """A tensor's values, read-only. External weights are mapped, not read."""
@@ -24,5 +25,6 @@ class Hub:
         if not external_data_helper.uses_external_data(tensor) or packed or 0 in tensor.dims:
             return numpy_helper.to_array(tensor, str(self.folder))
         info = external_data_helper.ExternalDataInfo(tensor)
-        path = self.folder / info.location
-        return np.asarray(np.memmap(path, dtype, "r", info.offset or 0, tuple(tensor.dims)))
+        if info.location not in self._mapped:  # once, since each map holds a file descriptor
+            self._mapped[info.location] = np.memmap(self.folder / info.location, mode="r")
+        return np.ndarray(tuple(tensor.dims), dtype, self._mapped[info.location], info.offset or 0)

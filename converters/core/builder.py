@@ -47,13 +47,13 @@ class Builder:
             self._made[key] = self.node(op, inputs, attrs) if result is None else result
         return self._made[key]
 
-    def node(self, op: str, inputs: list[Value], attrs: dict[str, Any]) -> Any:
+    def node(self, op: str, inputs: list[Value], attrs: dict[str, Any], fold: bool = True) -> Any:
         """Add exactly this op, unless its result is constant."""
         inferred = ops.INFER[op](*inputs, **attrs)
         several = isinstance(inferred, list)
         types = inferred if isinstance(inferred, list) else [inferred]
         outputs = [Value(dtype, shape) for dtype, shape in types]
-        if (folded := self._fold(op, inputs, attrs, outputs)) is not None:
+        if fold and (folded := self._fold(op, inputs, attrs, outputs)) is not None:
             return folded if several else folded[0]
         self.append(Node(op, inputs, attrs, outputs, self.source))
         return outputs if several else outputs[0]
@@ -125,8 +125,12 @@ class Builder:
         if op == "broadcast":
             return lambda a, b: self.Where(self.Equal(a, 1), b, a)
         if op == "floor_div":
-            return lambda a, b: self.Div(self.Sub(a, self.Mod(a, b)), b)
+            return self._floor_divide
         return functools.partial(self.emit, op)
+
+    def _floor_divide(self, a: Value, b: Value) -> Value:
+        a, b = self.Cast(a, to=ops.INT32), self.Cast(b, to=ops.INT32)  # every target divides these
+        return self.Cast(self.Div(self.Sub(a, self.Mod(a, b)), b), to=ops.INT64)
 
     def _derivable(self, size: Dim) -> bool:
         return not isinstance(size, Sym) or all(
@@ -171,7 +175,7 @@ class Builder:
     # Subgraphs
 
     def nested(self, inputs: Iterable[Value] = ()) -> Self:
-        """A builder for a subgraph. It may read this one's values: `control.close` passes them in."""
+        """A builder for a subgraph. It may read this one's values: `control` passes them in."""
         child = object.__new__(type(self))
         child.__dict__.update(self.__dict__)
         child.nodes, child._made = [], {}
@@ -205,7 +209,7 @@ class Builder:
         self, op: str, inputs: list[Value], attrs: dict[str, Any], outputs: list[Value]
     ) -> list[Value] | None:
         first = outputs[0]
-        if op in NUMPY and "clip" not in attrs and all(x.const is not None for x in inputs):
+        if op in NUMPY and "clip" not in attrs and all(_is_plain_constant(x) for x in inputs):
             limit = max(MAX_FOLDED, sum(x.size for x in inputs))
             if not first.is_static or first.size <= limit:
                 with np.errstate(all="ignore"):
@@ -219,6 +223,10 @@ class Builder:
                 return [self.const(dims, first.dtype)]
             first.dims = dims
         return None
+
+
+def _is_plain_constant(x: Value) -> bool:
+    return x.const is not None and x.quant is None
 
 
 def _frozen(attr: Any) -> Any:

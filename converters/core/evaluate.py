@@ -37,10 +37,10 @@ def _pad(x: Array, *, pads: Any, mode: str, value: float) -> Array:
 
 def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
     result, where = x.copy(), tuple(np.moveaxis(indices, -1, 0))
-    if reduction == "add":
-        np.add.at(result, where, updates)
-    else:
+    if reduction == "none":
         result[where] = updates
+    else:
+        NUMPY[reduction.title()].at(result, where, updates)  # type: ignore[attr-defined]
     return result
 
 
@@ -56,6 +56,8 @@ def _range(start: Array, limit: Array, delta: Array) -> Array:
 
 def along(values: Array, quant: Quant, rank: int) -> Array:
     """A scale or zero point, shaped to broadcast against the tensor that it describes."""
+    if quant.block:
+        return values.repeat(quant.block, quant.axis)
     return values.reshape([-1 if axis == quant.axis else 1 for axis in range(rank)])
 
 

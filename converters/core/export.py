@@ -125,7 +125,7 @@ def _windowed(
 def _conv(w: _Writer, node: Node, *inputs: str, pads: Any, **attrs: Any) -> str:
     if pads == "same" and max(attrs["strides"]) == 1:  # ONNX Runtime refuses it with dilation
         spans = ops.kernel_spans(node.inputs[1].shape[2:], attrs["dilations"])
-        pads = [((span - 1) // 2, span // 2) for span in spans]
+        pads = ops.same_pads(tuple(spans), spans, attrs["strides"])
     return _windowed(w, node, *inputs, pads=pads, **attrs)
 
 
@@ -171,11 +171,16 @@ def _where(w: _Writer, node: Node, condition: str, a: str, b: str) -> str:
 
 
 def _quantization(w: _Writer, node: Node, x: str, *, quant: Quant) -> str:
-    shape = () if quant.axis is None else (-1,)
+    shape = () if quant.axis is None else quant.scale.shape
     bits = quant.bits if node.inputs[0].const is not None else None
     zero_point = w.constant(quant.zero_point.reshape(shape), bits=bits)
     return w.add(
-        node.op, x, w.constant(quant.scale.reshape(shape), "f"), zero_point, axis=quant.axis
+        node.op,
+        x,
+        w.constant(quant.scale.reshape(shape), "f"),
+        zero_point,
+        axis=quant.axis,
+        block_size=quant.block,
     )
 
 

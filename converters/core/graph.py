@@ -25,6 +25,13 @@ class Quant:
     zero_point: Array  # its dtype is the stored type
     axis: int | None = None
     bits: int | None = None  # set where the values are narrower than their type: 4, in int8
+    block: int | None = None  # Linear weights [K, N] only: axis 0, and arrays of [K / block, N]
+
+    def transposed(self, perm: Perm) -> Quant:
+        if self.axis is None:
+            return self
+        arrays = (a.transpose(perm) if self.block else a for a in (self.scale, self.zero_point))
+        return Quant(next(arrays), next(arrays), perm.index(self.axis), self.bits, self.block)
 
 
 class Origin(NamedTuple):
@@ -65,8 +72,8 @@ class Value:
 
     @property
     def is_weight(self) -> bool:
-        """Constant, or dequantized from a constant."""
-        maker = self.made_by("DequantizeLinear")
+        """Constant, or widened from a constant that is stored narrower."""
+        maker = self.made_by("DequantizeLinear", "Cast")
         return (maker.inputs[0] if maker else self).const is not None
 
     def made_by(self, *ops: str) -> Node | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from converters.core.builder import Builder
 from converters.core.dims import declared
-from converters.core.graph import Graph, Port, Value
+from converters.core.graph import Graph, Node, Port, Value
 from converters.interface import Provenance, TensorOrigin, TensorSpec
 
 
@@ -35,6 +36,20 @@ class Names(dict[Value, str]):
             name = f"{stem}_{self._taken[stem]}"
         self._taken[name] = 0
         return name
+
+
+def separate_outputs(graph: Graph) -> None:
+    """Copy each output that is a constant, an input or an earlier output, in subgraphs too."""
+    for subgraph in [subgraph for node in graph.nodes for subgraph in node.subgraphs]:
+        separate_outputs(subgraph)
+    b, seen = Builder(), {port.value for port in graph.inputs}
+    for port in graph.outputs:
+        if (old := port.value) in seen or old.const is not None:
+            shape = b.sizes(old.shape) if old.is_static else b.Shape(old)
+            port.value = Value(old.dtype, old.shape, quant=old.quant)
+            b.append(Node("Reshape", [old, shape], {}, [port.value], port.name))
+        seen.add(port.value)
+    graph.nodes += b.nodes
 
 
 def spec(port: Port) -> TensorSpec:

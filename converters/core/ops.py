@@ -26,6 +26,7 @@ BROADCASTING = COMPARISONS | {
 }  # fmt: skip
 REDUCTIONS = frozenset({"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"})
 SPATIAL = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"})
+SCATTER_REDUCTIONS = ("none", "add", "mul", "max", "min")
 
 Type: TypeAlias = tuple[np.dtype[Any], Shape]
 Pads: TypeAlias = Sequence[tuple[int, int]] | str
@@ -211,6 +212,15 @@ def _windows(sizes: Shape, spans: Sequence[Dim], strides: Sequence[int], pads: P
         return [(size - 1) // stride + 1 for size, stride in zip(sizes, strides, strict=True)]
     axes = zip(sizes, spans, strides, pads, strict=True)
     return [(size + sum(pad) - span) // stride + 1 for size, span, stride, pad in axes]
+
+
+def same_pads(sizes: Shape, spans: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+    """What "same" padding adds. A size may be dynamic only where its stride is 1."""
+    totals = [
+        max(span - 1 - ((int(size) - 1) % stride if stride > 1 else 0), 0)
+        for size, span, stride in zip(sizes, spans, strides, strict=True)
+    ]
+    return [(total // 2, total - total // 2) for total in totals]
 
 
 def kernel_spans(kernel: Sequence[Dim], dilations: Sequence[int]) -> list[int]:

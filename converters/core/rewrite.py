@@ -35,8 +35,8 @@ def rewrite(graph: Graph, rules: Mapping[str, Rule | Sequence[Rule]]) -> bool:
     for node in graph.nodes:
         if replaced:
             node.inputs = [replaced.get(value, value) for value in node.inputs]
-        if node.op in ("If", "While"):
-            changed |= any([rewrite(subgraph, rules) for subgraph in node.subgraphs])  # noqa: C419
+        for subgraph in node.subgraphs:
+            changed |= rewrite(subgraph, rules)
         result = _apply(b, node, rules[node.op]) if node.op in rules else None
         if result is None:
             b.append(node)

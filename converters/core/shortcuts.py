@@ -19,13 +19,6 @@ if TYPE_CHECKING:
     from converters.core.builder import Builder
 
 
-def holds(x: Value, number: float) -> bool:
-    """Whether this is a constant whose one element is `number`, as nearly as float32 tells."""
-    if x.const is None or x.size != 1:
-        return False
-    return abs(x.const.item() - number) <= abs(number) * 1e-7
-
-
 def _reshape(b: Builder, x: Value, shape: Value) -> Value | None:
     wanted = ops.elements(shape)
     if None in wanted:
@@ -54,6 +47,8 @@ def _reshape_quantized(b: Builder, x: Value, after: tuple[Dim, ...]) -> Value | 
     if not (maker := x.made_by("DequantizeLinear")):
         return None
     quant = maker.attrs["quant"]
+    if quant.block:
+        return None
     if quant.axis is not None:
         place = product(x.shape[: quant.axis]), x.shape[quant.axis]
         axes = [axis for axis, size in enumerate(after) if (product(after[:axis]), size) == place]
@@ -68,10 +63,10 @@ def _transpose(b: Builder, x: Value, *, perm: Perm) -> Value | None:
         return x
     if earlier := x.made_by("Transpose"):
         return b.Transpose(earlier.inputs[0], perm=[earlier.attrs["perm"][axis] for axis in perm])
+    if (cast := x.made_by("Cast")) and cast.inputs[0].const is not None:  # float16 weights
+        return b.node("Cast", [b.Transpose(cast.inputs[0], perm=perm)], cast.attrs, fold=False)
     if x.is_weight and (maker := x.made_by("DequantizeLinear")):
-        quant = maker.attrs["quant"]
-        if quant.axis is not None:
-            quant = dataclasses.replace(quant, axis=perm.index(quant.axis))
+        quant = maker.attrs["quant"].transposed(perm)
         return b.DequantizeLinear(b.Transpose(maker.inputs[0], perm=perm), quant=quant)
     return None
 
@@ -108,9 +103,8 @@ def _concat(b: Builder, *parts: Value, axis: int) -> Value | None:
 def _neutral(number: int, commutes: bool) -> Callable[..., Value | None]:
     def shortcut(b: Builder, x: Value, y: Value, **attrs: Any) -> Value | None:
         for operand, other in [(x, y), (y, x)][: 1 + commutes]:
-            if not attrs and other.const is not None and other.size == 1:
-                if other.const.item() == number:
-                    return operand
+            if not attrs and other.const is not None and other.size == 1 and other.const == number:
+                return operand
         return None
 
     return shortcut

@@ -51,6 +51,14 @@ class Runner(ABC):
     def run(self, feed: Feed) -> Feed:
         """Compute the outputs. Arrays are in the file's own layout and types, both ways."""
 
+    def reference(self, feed: Feed) -> Feed:
+        """The outputs without the runtime's optional rewrites, where it can turn those off."""
+        return self.run(feed)
+
+    def quant_ranges(self) -> dict[str, tuple[float, float]]:
+        """The real values that each quantized inner tensor can hold."""
+        return {}
+
     def tensor_names(self) -> list[str]:
         """The inner tensors that `trace` can return, in execution order."""
         return []

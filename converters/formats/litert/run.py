@@ -1,0 +1,139 @@
+"""Runs a .tflite file in LiteRT's interpreter, with its default settings."""
+
+from __future__ import annotations
+
+import mmap
+import struct
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+import ai_edge_litert
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+
+from converters.formats.base import Feed, ModelFile, Runner
+from converters.formats.declared import with_saved
+from converters.interface import METADATA_KEY, Provenance, TensorSpec
+from converters.options import Options
+
+_OUTPUTS_FIELD = 8  # where a SubGraph's vtable keeps `outputs`
+
+
+def load(model: ModelFile, options: Options) -> Runner:
+    return LiteRTRunner(model)
+
+
+class LiteRTRunner(Runner):
+    runtime = f"LiteRT {ai_edge_litert.__version__}"
+
+    def __init__(self, model: ModelFile) -> None:
+        self._path = model.path
+        self._interpreter = Interpreter(model_path=str(model.path))
+        with model.path.open("rb") as file:
+            self._bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._model = schema.Model.GetRootAs(self._bytes)
+        self._graph = self._model.Subgraphs(0)
+        self.provenance = self._saved_provenance()
+        signatures = map(self._model.SignatureDefs, range(self._model.SignatureDefsLength()))
+        signature = next((s for s in signatures if s.SubgraphIndex() == 0), None)
+        self._inputs = _by_name(self._interpreter.get_input_details(), signature, "Inputs")
+        self._outputs = _by_name(self._interpreter.get_output_details(), signature, "Outputs")
+        saved = self.provenance
+        self.inputs = with_saved([_spec(*e) for e in self._inputs.items()], saved and saved.inputs)
+        self.outputs = with_saved(
+            [_spec(*e) for e in self._outputs.items()], saved and saved.outputs
+        )
+        self._shapes: dict[Interpreter, list[tuple[int, ...]]] = {}
+
+    def run(self, feed: Feed) -> Feed:
+        self._invoke(self._interpreter, feed)
+        return {name: self._interpreter.get_tensor(d["index"]) for name, d in self._outputs.items()}
+
+    def tensor_names(self) -> list[str]:
+        return list(self._computed)
+
+    def trace(self, feed: Feed, names: Collection[str]) -> Feed:
+        """Runs a copy of the file that has these tensors as outputs, so XNNPACK still computes."""
+        wanted = {name: self._computed[name] for name in names}
+        outputs = list(
+            dict.fromkeys([*(d["index"] for d in self._outputs.values()), *wanted.values()])
+        )
+        patched = bytearray(self._bytes) + bytes(-len(self._bytes) % 4)
+        field = self._graph._tab.Pos + self._graph._tab.Offset(_OUTPUTS_FIELD)
+        struct.pack_into("<I", patched, field, len(patched) - field)
+        patched += struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs)
+        interpreter = Interpreter(model_content=bytes(patched))
+        self._invoke(interpreter, feed)
+        del self._shapes[interpreter]
+        return {name: self._real(interpreter.get_tensor(i), i) for name, i in wanted.items()}
+
+    def quant_ranges(self) -> dict[str, tuple[float, float]]:
+        ranges = {}
+        for name, index in self._computed.items():
+            kind = {
+                schema.TensorType.INT8: "i1",
+                schema.TensorType.UINT8: "u1",
+                schema.TensorType.INT16: "i2",
+            }.get(self._graph.Tensors(index).Type())
+            if kind and self._scale(index):
+                low, high = self._real(np.array([np.iinfo(kind).min, np.iinfo(kind).max]), index)
+                ranges[name] = float(low), float(high)
+        return ranges
+
+    def _invoke(self, interpreter: Interpreter, feed: Feed) -> None:
+        shapes = [feed[name].shape for name in self._inputs]
+        if self._shapes.get(interpreter) != shapes:
+            for details, shape in zip(self._inputs.values(), shapes, strict=True):
+                interpreter.resize_tensor_input(
+                    details["index"], np.array(shape, np.int32), strict=True
+                )
+            interpreter.allocate_tensors()
+            self._shapes[interpreter] = shapes
+        if not self.provenance:  # other tools keep an LSTM's state in variables; ours must not
+            interpreter.reset_all_variables()
+        for name, details in self._inputs.items():
+            interpreter.set_tensor(details["index"], feed[name])
+        interpreter.invoke()
+
+    @cached_property
+    def _computed(self) -> dict[str, int]:
+        operators = map(self._graph.Operators, range(self._graph.OperatorsLength()))
+        indices = (int(index) for operator in operators for index in operator.OutputsAsNumpy())
+        return {(self._graph.Tensors(index).Name() or b"").decode(): index for index in indices}
+
+    def _scale(self, index: int) -> tuple[float, int] | None:
+        quant = self._graph.Tensors(index).Quantization()
+        return (quant.Scale(0), quant.ZeroPoint(0)) if quant and quant.ScaleLength() == 1 else None
+
+    def _real(self, stored: Any, index: int) -> Any:
+        scale = self._scale(index) if stored.dtype.kind in "iu" else None
+        return (stored.astype(np.float32) - scale[1]) * np.float32(scale[0]) if scale else stored
+
+    def _saved_provenance(self) -> Provenance | None:
+        for entry in map(self._model.Metadata, range(self._model.MetadataLength())):
+            if entry.Name() == METADATA_KEY.encode():
+                return Provenance.model_validate_json(
+                    self._model.Buffers(entry.Buffer()).DataAsNumpy().tobytes()
+                )
+        return None
+
+
+def _by_name(tensors: list[dict[str, Any]], signature: Any, side: str) -> dict[str, dict[str, Any]]:
+    """In the file's order, by the signature's names where it has one."""
+    count = getattr(signature, f"{side}Length")() if signature else 0
+    entries = [getattr(signature, side)(index) for index in range(count)]
+    names = {entry.TensorIndex(): entry.Name().decode() for entry in entries}
+    return {names.get(details["index"], details["name"]): details for details in tensors}
+
+
+def _spec(name: str, details: dict[str, Any]) -> TensorSpec:
+    scale, zero_point = details["quantization"]
+    return TensorSpec(
+        name=name,
+        shape=[None if size < 0 else size for size in details["shape_signature"].tolist()],
+        dtype=np.dtype(details["dtype"]).name,
+        scale=scale or None,
+        zero_point=zero_point if scale else None,
+    )

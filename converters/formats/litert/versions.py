@@ -1,0 +1,125 @@
+"""The lowest version of each operator that has what a node uses, so that old runtimes load it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from converters.core.graph import Node, Value
+
+# Version by element type, where it is not 1. Facts from LiteRT's tools/versioning/op_version.cc.
+_BY_TYPE: dict[str, dict[str, int]] = {
+    "ABS": {"int8": 2, "int16": 3, "int32": 5},
+    "ADD": {"int8": 2, "int16": 3, "int64": 4},
+    "SUB": {"int8": 2, "int16": 5, "int64": 4},
+    "MUL": {"int8": 2, "int16": 4, "int64": 5},
+    "CONCATENATION": {"int8": 2, "int16": 3},
+    "GATHER": {"int8": 2, "bool": 3, "int16": 4},
+    "GATHER_ND": {"int16": 3, "bool": 5},
+    "SLICE": {"int8": 2, "int16": 4},
+    "STRIDED_SLICE": {"int8": 2, "bool": 3},
+    "SPLIT": {"int8": 2, "int32": 3, "int16": 4},
+    "TRANSPOSE": {"int8": 2, "bool": 3, "int16": 5},
+    "CAST": {"uint32": 2, "int8": 3, "uint16": 4, "float64": 5, "float16": 5},
+    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3},
+    "QUANTIZE": {"int16": 2},
+    "BROADCAST_TO": {"int8": 3, "int16": 3},
+    "RANGE": {"int64": 2},
+    "SIGN": {"int32": 2},
+    "LEAKY_RELU": {"int16": 2},
+    "SUM": {"int8": 2, "int16": 2},
+    "REDUCE_PROD": {"int8": 2, "int16": 2},
+    "ARG_MAX": {"int8": 2},
+    "ARG_MIN": {"int8": 2},
+    **{name: {"int8": 2, "int16": 2} for name in ("EXP", "LOG", "SQRT")},
+    **{name: {"int8": 2} for name in ("GELU", "LOG_SOFTMAX", "LESS", "LESS_EQUAL", "EQUAL", "TOPK_V2")},
+    **{name: {"int8": 2, "int16": 4} for name in ("MAXIMUM", "MINIMUM", "RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")},
+    **{
+        name: {"int8": 2, "int16": 3}
+        for name in (
+            "AVERAGE_POOL_2D", "MAX_POOL_2D", "PAD", "PADV2", "MIRROR_PAD", "SOFTMAX", "MEAN",
+            "REDUCE_MAX", "REDUCE_MIN", "RELU", "RELU6", "LOGISTIC", "TANH", "RSQRT", "BATCH_MATMUL",
+        )
+    },
+}  # fmt: skip
+# The version that first took rank 5.
+_RANK_5 = {
+    "TRANSPOSE": 4,
+    "SLICE": 5,
+    "STRIDED_SLICE": 4,
+    "PAD": 4,
+    "PADV2": 4,
+    "SUB": 3,
+    "DIV": 2,
+    "MAXIMUM": 3,
+    "MINIMUM": 3,
+}
+
+
+def version(node: Node) -> int:
+    if node.op in _LAYERS:
+        return _LAYERS[node.op](node)
+    x = node.inputs[node.op in ("SPLIT", "SELECT_V2")]
+    found = [_BY_TYPE.get(node.op, {}).get(x.dtype.name, 1)]
+    if node.op in ("CAST", "QUANTIZE"):
+        found.append(_BY_TYPE[node.op].get(node.output.dtype.name, 1))
+    if x.rank > 4:
+        found.append(_RANK_5.get(node.op, 1))
+    if node.attrs.get("halfPixelCenters") or (
+        node.op == "RESIZE_NEAREST_NEIGHBOR" and node.attrs["alignCorners"]
+    ):
+        found.append(3)
+    if node.op == "BROADCAST_TO":
+        found.append(2)  # there is no version 1
+    if node.op == "DEQUANTIZE" and x.quant:
+        found.append(6 if x.quant.bits else 5 if x.quant.axis is not None else 1)
+    if node.op == "MUL" and x.quant and node.output.quant and (other := node.inputs[1].quant):
+        found.append(3 if x.quant.scale[0] * other.scale[0] >= node.output.quant.scale[0] else 1)
+    return max(found)
+
+
+def _kind(x: Value, weights: Value) -> str:
+    if not weights.quant:
+        return "float"
+    return "int4" if weights.quant.bits else x.dtype.name if x.quant else "hybrid"
+
+
+def _is_per_channel(weights: Value) -> bool:
+    return weights.quant is not None and weights.quant.axis is not None
+
+
+def _conv(node: Node) -> int:
+    x, weights = node.inputs[:2]
+    grouped = 6 if x.shape[3] != weights.shape[3] else 1
+    hybrid = 5 if _is_per_channel(weights) else 2
+    return max(
+        grouped, {"int8": 3, "int16": 4, "int4": 7, "hybrid": hybrid}.get(_kind(x, weights), 1)
+    )
+
+
+def _depthwise(node: Node) -> int:
+    x, weights = node.inputs[:2]
+    dilated = 2 if max(node.attrs["dilationHFactor"], node.attrs["dilationWFactor"]) > 1 else 1
+    hybrid = 6 if _is_per_channel(weights) else 4
+    return {"int8": 3, "int16": 5, "int4": 7, "hybrid": hybrid}.get(_kind(x, weights), dilated)
+
+
+def _fully_connected(node: Node) -> int:
+    x, weights = node.inputs[:2]
+    kind = _kind(x, weights)
+    hybrid = 12 if _is_per_channel(weights) else 9
+    by_kind = {"int8": 4, "int16": 7, "int4": 10 if x.quant else 12, "hybrid": hybrid}.get(kind, 1)
+    return max(by_kind, 5 if node.attrs["keepNumDims"] else 1, 6 if len(node.inputs) == 2 else 1)
+
+
+def _transposed(node: Node) -> int:
+    if node.attrs["fusedActivationFunction"]:
+        return 4
+    return 3 if len(node.inputs) == 4 else 2 if node.inputs[1].quant else 1
+
+
+_LAYERS: dict[str, Callable[[Node], int]] = {
+    "CONV_2D": _conv,
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "FULLY_CONNECTED": _fully_connected,
+    "TRANSPOSE_CONV": _transposed,
+}

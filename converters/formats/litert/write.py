@@ -1,0 +1,81 @@
+"""The steps from the core graph to a .tflite file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from converters import passes
+from converters.conversion import Conversion
+from converters.core.graph import Graph
+from converters.core.naming import Names, provenance, separate_outputs
+from converters.errors import Refusal, Unsupported
+from converters.formats.base import ModelFile, Written
+from converters.formats.litert import flatbuffer
+from converters.formats.litert.forms import choose_forms
+from converters.formats.litert.operators import FUSED, select_operators
+from converters.formats.litert.types import fit_types
+from converters.interface import METADATA_KEY
+from converters.passes.activations import fuse_activations
+from converters.passes.expand import expand_ops
+from converters.passes.padding import use_same_padding
+from converters.passes.rank import limit_rank
+
+# Ranks that the builtin kernels take. Those that only copy or map elements take any.
+_RANK = 5
+_RANKS = {
+    **dict.fromkeys(("Equal", "Less", "LessOrEqual", "And", "Or", "Pow", "Mod", "PRelu"), 4),
+    **dict.fromkeys(("Cast", "Gather", "QuantizeLinear", "DequantizeLinear"), 8),
+}
+
+
+def write(job: Conversion) -> Written:
+    if job.options.profile != "cpu":
+        from converters.formats.litert import profiles
+
+        return profiles.write(job)
+    return save(compile_graph(job), job, job.folder / "model.tflite")
+
+
+def compile_graph(job: Conversion, steer: Callable[[Graph], object] = lambda graph: None) -> Graph:
+    """The model as LiteRT operators. `steer` rewrites the channels-last graph for a device."""
+    graph = job.core()
+    is_float = job.options.precision == "fp32" and not any("quant" in n.attrs for n in graph.walk())
+    if not is_float:
+        from converters.formats.litert import quantized
+
+        graph = quantized.before_layout(graph, job)
+    job.progress("write", 0)
+    try:
+        passes.channels_last(graph, job.options.layout)
+        steer(graph)
+        fit(graph)
+        if not is_float:
+            graph = quantized.after_layout(graph, job)
+        finish(graph)
+    except Unsupported as error:
+        raise Refusal(f"LiteRT cannot run this model: {error}.") from error
+    return graph
+
+
+def fit(graph: Graph) -> None:
+    """Leave only core ops, types and ranks that LiteRT has."""
+    choose_forms(graph)
+    expand_ops(graph, ("Erf", "Atan"))
+    fit_types(graph)
+
+
+def finish(graph: Graph) -> None:
+    fuse_activations(graph, FUSED, hosts=("Conv", "Linear", "Add", "Sub", "Mul"))
+    use_same_padding(graph)  # after fusing, which shows it the pools that zeros can pad
+    limit_rank(graph, _RANK, _RANKS)  # last, since the steps above emit broadcasts and slices
+    separate_outputs(graph)
+    select_operators(graph)
+
+
+def save(graph: Graph, job: Conversion, path: Path) -> Written:
+    names = Names(graph)
+    record = provenance(graph, names, job.options.precision)
+    metadata = {METADATA_KEY: record.model_dump_json(exclude_none=True).encode()}
+    flatbuffer.save(graph, names, metadata, path)
+    return Written(ModelFile("litert", path), record.inputs, record.outputs)

@@ -1,0 +1,84 @@
+"""A counted loop that Loop, Scan and the recurrent ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from converters.core import control
+from converters.core.builder import Builder
+from converters.core.dims import Dim
+from converters.core.graph import Value
+from converters.core.ops import INT64
+from converters.errors import Unsupported
+from converters.lowering.context import Lowering
+from converters.lowering.runtime import item
+
+MAX_UNROLLED = 128  # trips; an unrolled loop runs as one piece in the targets' fast kernels
+
+# (builder, trip number, state) -> (next state, one row of each stacked output)
+Step = Callable[[Lowering, Value, list[Any]], tuple[list[Any], list[Value]]]
+
+
+def stack(b: Builder, rows: Sequence[Value], axis: int = 0) -> Value:
+    return b.Concat(*(b.unsqueeze(row, axis) for row in rows), axis=axis % (rows[0].rank + 1))
+
+
+def repeat(
+    b: Lowering, trips: Dim | Value, state: list[Any], step: Step
+) -> tuple[list[Any], list[Value]]:
+    """The last state and the stacked outputs, after a number of trips that is known beforehand."""
+    if not isinstance(trips, int) or not 0 < trips <= MAX_UNROLLED:
+        return repeat_while(b, trips, state, step, until_false=False)
+    rows = []
+    for trip in range(trips):
+        state, row = step(b, b.const(trip, INT64), state)
+        rows.append(row)
+    return state, [stack(b, column) for column in zip(*rows, strict=True)]
+
+
+def repeat_while(
+    b: Lowering, trips: Dim | Value, state: list[Value], step: Step, until_false: bool
+) -> tuple[list[Value], list[Value]]:
+    """As a While. With `until_false`, it also stops once the first state is false."""
+    if not all(isinstance(value, Value) for value in state):
+        raise Unsupported("it changes a sequence, and its trip count is only known at run time")
+    limit, count = b.scalar(trips), len(state)
+    probe = [Value(INT64, ()), *(Value(value.dtype, value.shape) for value in state)]
+    after, rows = step(b.nested(probe), probe[0], probe[1:])
+    # Outputs are written in place where their size is known in advance, else appended.
+    steady = all(old.shape == new.shape for old, new in zip(state, after, strict=True))
+    in_place = steady and not until_false and all(b.knows(row.shape) for row in rows)
+    if in_place:
+        stores = [b.full([b.Max(limit, 0), *row.shape], 0, row.dtype) for row in rows]
+    else:
+        shapes = [[size if isinstance(size, int) else 0 for size in row.shape] for row in rows]
+        stores = [b.const([], row.dtype) for row in rows] + [b.sizes([0, *s]) for s in shapes]
+
+    def proceed(b: Lowering, values: list[Value]) -> Value:
+        more = b.Less(values[0], limit)
+        return b.And(more, b.Reshape(values[1], [])) if until_false else more
+
+    def advance(b: Lowering, values: list[Value]) -> list[Value]:
+        trip, done = values[0], b.Add(values[0], 1)
+        after, rows = step(b, trip, values[1 : count + 1])
+        pairs = list(zip(values[count + 1 :], rows, strict=False))
+        if in_place:
+            at = b.Reshape(trip, [1, 1])
+            stores = [
+                b.ScatterND(old, at, b.unsqueeze(row, 0), reduction="none") for old, row in pairs
+            ]
+        else:
+            stores = [b.Concat(old, b.Reshape(row, [-1]), axis=0) for old, row in pairs]
+            stores += [b.sizes([done, *row.shape]) for row in rows]
+        return [done, *after, *stores]
+
+    _, *final = control.loop(b, [b.const(0, INT64), *state, *stores], proceed, advance)
+    stacked = final[count : count + len(rows)]
+    for index, shape in enumerate(final[count + len(rows) :]):
+        sizes = [
+            s if isinstance(s, int) and steady else item(b, shape, i)
+            for i, s in enumerate(rows[index].shape, 1)
+        ]
+        stacked[index] = b.Reshape(stacked[index], [item(b, shape, 0), *sizes])
+    return final[:count], stacked

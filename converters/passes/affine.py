@@ -1,0 +1,98 @@
+"""Folds constant scales and offsets, BatchNorm among them, into the weights next to them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from converters.core.dims import product
+from converters.core.graph import Array, Graph, Node, Value
+from converters.core.ops import FLOAT, with_size
+from converters.core.rewrite import Rewriter, rewrite
+
+_LAYERS = ("Conv", "ConvTranspose", "Linear")
+
+
+class Affine(NamedTuple):
+    """x * scale + offset. A missing part changes nothing."""
+
+    x: Value
+    scale: Array | None = None
+    offset: Array | None = None
+
+
+def fold_affine_ops(graph: Graph) -> bool:
+    rules = [_into_layer, _into_product]
+    return rewrite(graph, dict.fromkeys(("Add", "Sub", "Mul", "Div"), rules))
+
+
+def as_affine(node: Node) -> Affine | None:
+    x, other = node.inputs
+    if x.const is not None and node.op in ("Add", "Mul"):
+        x, other = other, x
+    if other.const is None or x.dtype != FLOAT or x.shape != node.output.shape or node.attrs:
+        return None
+    with np.errstate(all="ignore"):
+        amount = {"Sub": np.negative, "Div": np.reciprocal}.get(node.op, np.asarray)(other.const)
+    if not np.isfinite(amount).all():
+        return None
+    return Affine(x, offset=amount) if node.op in ("Add", "Sub") else Affine(x, scale=amount)
+
+
+def _into_product(b: Rewriter, node: Node) -> Value | None:
+    """Two scalings in a row are one."""
+    outer = as_affine(node)
+    inner = outer and (maker := b.sole(outer.x, "Mul")) and as_affine(maker)
+    if not outer or not inner or outer.scale is None or inner.scale is None:
+        return None
+    scale = inner.scale.astype(np.float64) * outer.scale
+    if not (1e-30 < np.abs(scale).max() < 1e30):
+        return None
+    return inner.x if np.allclose(scale, 1, rtol=2e-7, atol=0) else b.Mul(inner.x, scale)
+
+
+def _into_layer(b: Rewriter, node: Node) -> Value | None:
+    if not (affine := as_affine(node)):
+        return None
+    amount = affine.offset if affine.scale is None else affine.scale
+    assert amount is not None
+    varying = [axis for axis, size in enumerate(amount.shape) if size != 1]
+    x, axis, views = affine.x, varying[0] if varying else None, []
+    while len(varying) <= 1 and (view := b.sole(x, "Reshape", "Transpose")):
+        if axis is not None and (axis := _axis_before(view, axis)) is None:
+            return None
+        x, views = view.inputs[0], [view, *views]
+    layer = b.sole(x, *_LAYERS)
+    if not layer or len(varying) > 1 or "clip" in layer.attrs or layer.attrs.get("channels_last"):
+        return None
+    if axis not in (None, x.rank - 1 if layer.op == "Linear" else 1):
+        return None
+    source, weights, *biases = layer.inputs
+    if any(bias.const is None for bias in biases) or (
+        affine.scale is not None and weights.const is None
+    ):
+        return None
+    amount = np.broadcast_to(amount.ravel(), int(x.shape[-1 if layer.op == "Linear" else 1]))
+    if affine.scale is None:
+        biases = [b.Add(*biases, amount) if biases else b.const(amount.copy())]
+    else:
+        out_axis = 0 if layer.op == "Conv" else 1
+        weights = b.Mul(weights, amount.reshape(with_size((1,) * weights.rank, out_axis, -1)))
+        biases = [b.Mul(bias, amount) for bias in biases]
+    b.source = layer.source
+    y = b.emit(layer.op, source, weights, *biases, **layer.attrs)
+    for view in views:
+        y = b.emit(view.op, y, *view.inputs[1:], **view.attrs)
+    return y
+
+
+def _axis_before(view: Node, axis: int) -> int | None:
+    """The axis of a view's input that this axis of its output is, whole."""
+    if view.op == "Transpose":
+        return view.attrs["perm"][axis]
+    before, after = view.inputs[0].shape, view.output.shape
+    place = after[axis], product(after[axis + 1 :])
+    return next(
+        (i for i in range(len(before)) if (before[i], product(before[i + 1 :])) == place), None
+    )

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 
+from converters.conversion import Conversion
 from converters.formats import registry
 from converters.formats.base import ModelFile
 from converters.formats.onnx.session import start_literal
@@ -35,3 +36,25 @@ def assert_same(found, expected, tolerance=1e-4):
     for name, array in expected.items():
         assert found[name].shape == np.shape(array), name
         np.testing.assert_allclose(found[name], array, tolerance, tolerance, err_msg=name)
+
+
+def write(source, target, folder, **options):
+    """Convert an ONNX file without verifying it: the job, and what its writer left."""
+    folder.mkdir()
+    job = Conversion(ModelFile("onnx", source), Options(target=target, **options), folder)
+    return job, registry.get(target).write(job)
+
+
+def run_as_source(runner, feed):
+    """Run a converted model on arrays in its source's layout, and give its results so."""
+    arrays = {
+        s.name: np.transpose(feed[s.name], s.perm or range(len(s.shape))).astype(s.dtype)
+        for s in runner.inputs
+    }
+    results = runner.run(arrays)
+    for spec in runner.outputs:
+        assert results[spec.name].dtype == spec.dtype
+    return {
+        s.name: np.transpose(results[s.name], np.argsort(s.perm or range(len(s.shape))))
+        for s in runner.outputs
+    }

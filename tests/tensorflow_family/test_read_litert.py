@@ -51,7 +51,7 @@ CASES = {
     "depthwise": lambda x: nn.depthwise_conv2d(x, normal(3, 3, 4, 2), [1, 2, 2, 1], "SAME"),
     "conv3d": lambda x: nn.conv3d(x[None], normal(2, 3, 2, 4, 3), [1, 1, 2, 1, 1], "SAME"),
     "deconv": lambda x: nn.conv2d_transpose(x, normal(3, 4, 5, 4), [2, 11, 16, 5], 2, "SAME"),
-    "deconv_valid": lambda x: nn.conv2d_transpose(x, normal(3, 2, 5, 4), [2, 14, 16, 5], 2, "VALID"),
+    "deconv_full": lambda x: nn.conv2d_transpose(x, normal(3, 2, 5, 4), [2, 14, 16, 5], 2, "VALID"),
     "pools": lambda x: nn.max_pool2d(x, [3, 2], 2, "SAME") + nn.avg_pool2d(x, 3, 2, "SAME"),
     "resize": lambda x: tf.stack(
         [

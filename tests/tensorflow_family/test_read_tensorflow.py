@@ -82,9 +82,8 @@ def test_sequential_recurrent_model(tmp_path):
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
 def test_lambda_code_is_refused_and_never_run(tmp_path, library):
     marker = str(tmp_path / "ran")
-    code = library.layers.Lambda(
-        lambda x, path: [open(path, "w").close(), x][1], arguments={"path": marker}, name="sly"
-    )  # noqa: PTH123
+    touch = lambda x, path: [open(path, "w").close(), x][1]  # noqa: E731, PTH123
+    code = library.layers.Lambda(touch, arguments={"path": marker}, name="sly")
     library.Sequential([library.Input((2,)), code]).save(tmp_path / "model.h5")
     (tmp_path / "ran").unlink()
     with pytest.raises(Refusal, match=r"Lambda node 'sly'.*SavedModel"):

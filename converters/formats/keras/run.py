@@ -75,7 +75,7 @@ class KerasRunner(ModelRunner):
 
 
 def _by_name(tensors: Any) -> dict[str, Any]:
-    """A model's inputs or outputs, flat: named by their keys if they have any, else their layers."""
+    """A model's inputs or outputs, flat: named by their keys, or else by their layers."""
     flat = tf.nest.flatten(tensors)
     if isinstance(tensors, dict) and len(tensors) == len(flat):
         return {str(key): tensors[key] for key in sorted(tensors)}

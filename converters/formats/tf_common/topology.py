@@ -50,3 +50,10 @@ def with_called_nodes(graph: GraphDef, nodes: Iterable[NodeDef]) -> Iterator[Nod
         for name in names:
             if name in uncalled:
                 pending += uncalled.pop(name).node_def
+
+
+def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
+    """The nodes of a graph, and of every function in its library."""
+    yield from graph.node
+    for function in graph.library.function:
+        yield from function.node_def

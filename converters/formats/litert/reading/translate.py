@@ -98,7 +98,7 @@ class _Scope:
         return (self.graph.tensors[index].name or b"").decode(errors="replace") or f"tensor_{index}"
 
     def named(self, indices: Iterable[int], signature: Any) -> dict[str, int]:
-        """Inputs or outputs in the interpreter's order, by the signature's names if there is one."""
+        """Inputs or outputs in the interpreter's order, named by the signature if there is one."""
         spare = list(signature or ())
         names = {}
         for index in map(int, indices):

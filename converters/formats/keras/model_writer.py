@@ -1,0 +1,183 @@
+"""A core graph as a functional Keras model, made only of what stock Keras can load again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from converters.core.graph import Array, Graph, Node, Value
+from converters.errors import Refusal, Unsupported
+from converters.formats.keras import forms, moving_forms, weighted_forms
+from converters.formats.keras.loading import keras_on_tensorflow
+from converters.formats.tf_common.emitter import Emitter
+from converters.formats.tf_common.nodes import UniqueNames
+from converters.interface import Provenance
+
+keras = keras_on_tensorflow()
+
+FORMS = forms.FORMS | moving_forms.FORMS | weighted_forms.FORMS
+# Keras walks a model recursively as it loads it, within Python's default limit of 1,000 calls.
+MAX_DEPTH = 900
+NO_LAYER = "no built-in Keras layer does this, and .h5 holds nothing else"
+
+
+class ModelWriter(Emitter[Any]):
+    """A tensor is a KerasTensor, or a numpy array where it is constant."""
+
+    def __init__(self, graph: Graph, layers_only: bool) -> None:
+        super().__init__()
+        self.graph, self.layers_only = graph, layers_only
+        self.unique = UniqueNames(r"[^A-Za-z0-9_.-]")
+        self._node: Node | None = None
+
+    def remedy(self, reason: str, cut_at: Sequence[str]) -> str:
+        other = "keras" if reason == NO_LAYER else "saved_model"
+        return f"Convert to {other}" + (
+            f", or end the model at {', '.join(cut_at)}." if cut_at else "."
+        )
+
+    def write(self, node: Node) -> Sequence[Any]:
+        if node.op not in FORMS:
+            raise Unsupported("a Keras model without custom code cannot hold it")
+        outer, self._node = self._node, node
+        try:
+            result = FORMS[node.op](self, node, *node.inputs, **node.attrs)
+            results = result if isinstance(result, list) else [result]
+            return [
+                self.typed(x, value.dtype) for x, value in zip(results, node.outputs, strict=True)
+            ]
+        finally:
+            self._node = outer
+
+    def write_constant(self, value: Value) -> Array:
+        assert value.const is not None
+        return value.const
+
+    def stand_in(self, value: Value) -> Any:
+        return keras.KerasTensor(sizes_of(value), value.dtype.name)
+
+    def layer(self, kind: str, inputs: Any, weights: Sequence[Any] = (), **config: Any) -> Any:
+        assert self._node
+        config.setdefault("dtype", self._node.output.dtype.name)
+        layer = getattr(keras.layers, kind)(name=self._name(kind), **config)
+        result = layer(keras.tree.map_structure(self._symbolic, inputs))
+        if weights:
+            layer.set_weights(weights)
+        return result
+
+    def op(self, name: str, *operands: Any, **settings: Any) -> Any:
+        """Call a function of `keras.ops`. An operand may be a core value, or a list of them."""
+        if self.layers_only:
+            raise Unsupported(NO_LAYER)
+        function: Callable[..., Any] = (
+            keras.ops.image.resize if name == "resize" else getattr(keras.ops, name)
+        )
+        result = function(*map(self._operand, operands), **settings)
+        if isinstance(first := keras.tree.flatten(result)[0], keras.KerasTensor):
+            first._keras_history.operation.name = self._name(name)
+            return result
+        return keras.tree.map_structure(np.asarray, result)
+
+    def typed(self, x: Any, dtype: np.dtype[Any]) -> Any:
+        return x if x.dtype == dtype.name else self.op("cast", x, dtype.name)
+
+    def zeros(self, size: Any = None) -> Any:
+        """A scalar zero or, given one of the inputs' dynamic sizes, a vector of that many.
+
+        Every tensor of a Keras model must descend from an input, and no op gives a size.
+        """
+        for port in self.graph.inputs:
+            shape = port.value.shape
+            if size is None or size in shape:
+                others = [
+                    axis for axis in range(len(shape)) if size is None or axis != shape.index(size)
+                ]
+                zeros = self.op("zeros_like", port.value, dtype="int32")
+                return self.op("sum", zeros, axis=others) if others else zeros
+        raise Unsupported(moving_forms.DYNAMIC)
+
+    def _operand(self, operand: Any) -> Any:
+        if isinstance(operand, list):
+            return [self._operand(item) for item in operand]
+        return self.tensor(operand) if isinstance(operand, Value) else operand
+
+    def _symbolic(self, operand: Any) -> Any:
+        x = self._operand(operand)
+        if isinstance(x, np.ndarray):
+            return self.op(
+                "where", self.op("equal", self.zeros(), 0), x, np.zeros((1,) * x.ndim, x.dtype)
+            )
+        return x
+
+    def _name(self, kind: str) -> str:
+        return self.unique(f"{self._node.source}_{kind}" if self._node else kind)
+
+    def output(self, value: Value, name: str) -> Any:
+        x = self.typed(self._symbolic(self.tensors[value]), value.dtype)
+        return keras.layers.Identity(name=name, dtype=value.dtype.name)(x)
+
+
+def sizes_of(value: Value) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in value.shape)
+
+
+def write_model(graph: Graph, layers_only: bool) -> tuple[Any, Provenance]:
+    writer = ModelWriter(graph, layers_only)
+    keys = [writer.unique(port.name) for port in (*graph.inputs, *graph.outputs)]
+    inputs = [
+        keras.Input(batch_shape=sizes_of(port.value), dtype=port.value.dtype.name, name=key)
+        for port, key in zip(graph.inputs, keys, strict=False)
+    ]
+    writer.body(graph, inputs)
+    if writer.blockers:
+        raise Refusal(
+            "Some of this model's ops have no form in this Keras format.", writer.blockers
+        )
+    try:
+        named = zip(graph.outputs, keys[len(inputs) :], strict=True)
+        outputs = [writer.output(port.value, key) for port, key in named]
+    except Unsupported as error:
+        raise Refusal(
+            "An output is a constant, which .h5 cannot hold. Convert to keras."
+        ) from error
+    if (depth := _depth(outputs)) > MAX_DEPTH:
+        raise Refusal(
+            f"This model would be {depth} Keras layers deep, and Keras loads at most about "
+            f"{MAX_DEPTH}. Convert to saved_model, which keras.layers.TFSMLayer can wrap."
+        )
+    model = keras.Model(_sole(inputs), _sole(outputs), name="model")
+    return model, _provenance(writer, {step.name for step in model.operations}, keys)
+
+
+def _sole(tensors: list[Any]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tensors
+
+
+def _depth(outputs: list[Any]) -> int:
+    """The longest chain of layers that leads to these tensors."""
+    depths: dict[Any, int] = {}
+    pending = [tensor._keras_history.operation for tensor in outputs]
+    while pending:
+        parents = [x._keras_history.operation for x in pending[-1]._inbound_nodes[0].input_tensors]
+        if waiting := [parent for parent in parents if parent not in depths]:
+            pending += waiting
+        else:
+            depths[pending.pop()] = 1 + max((depths[parent] for parent in parents), default=0)
+    return max(depths.values())
+
+
+def _provenance(writer: ModelWriter, steps: set[str], keys: list[str]) -> Provenance:
+    """Inner tensors go by the names of the layers that make them."""
+    made = {
+        value: x._keras_history.operation.name
+        for value, x in writer.tensors.items()
+        if isinstance(x, keras.KerasTensor) and not (value.node and len(value.node.outputs) > 1)
+    }
+    saved = writer.provenance(
+        writer.graph, {value: name for value, name in made.items() if name in steps}
+    )
+    for spec, key in zip([*saved.inputs, *saved.outputs], keys, strict=True):
+        spec.key = key if key != spec.name else None
+    return saved

@@ -1,0 +1,85 @@
+"""Walks a core graph, and has a target write each node. Graphs and Keras models share it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Generic, TypeVar
+
+from converters.core.builder import Builder
+from converters.core.graph import Graph, Node, Value
+from converters.core.naming import Names, provenance
+from converters.errors import Blocker, Unsupported
+from converters.interface import Provenance
+
+T = TypeVar("T")
+
+
+class Emitter(ABC, Generic[T]):
+    """T is the target's tensor. Weights are written on demand, in the order their reader wants."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[Value, T] = {}
+        self.blockers: list[Blocker] = []
+        self.b = Builder()  # for a form that is best said in other core ops
+
+    @abstractmethod
+    def write(self, node: Node) -> Sequence[T]:
+        """The node's outputs. Raises Unsupported."""
+
+    @abstractmethod
+    def write_constant(self, value: Value) -> T: ...
+
+    @abstractmethod
+    def stand_in(self, value: Value) -> T:
+        """Something to go on with after a node that could not be written."""
+
+    def remedy(self, reason: str, cut_at: Sequence[str]) -> str:
+        return f"End the model at {', '.join(cut_at)}." if cut_at else "Choose another target."
+
+    def tensor(self, value: Value) -> T:
+        if value not in self.tensors:
+            if value.node:
+                self.tensors.update(zip(value.node.outputs, self.write(value.node), strict=True))
+            else:
+                self.tensors[value] = self.write_constant(value)
+        return self.tensors[value]
+
+    def body(self, graph: Graph, arguments: Sequence[T]) -> list[T]:
+        """Write a graph's nodes, and return its outputs."""
+        self.tensors.update(zip((port.value for port in graph.inputs), arguments, strict=True))
+        wanted = {port.value for port in graph.outputs}
+        for node in graph.nodes:
+            if node.output not in wanted and _can_wait(node):
+                continue
+            self.b = Builder(node.inputs)
+            self.b.source = node.source
+            try:
+                results = self.write(node)
+            except Unsupported as error:
+                self._block(node, str(error))
+                results = [self.stand_in(value) for value in node.outputs]
+            self.tensors.update(zip(node.outputs, results, strict=True))
+        return [self.tensor(port.value) for port in graph.outputs]
+
+    def provenance(
+        self, graph: Graph, written: Mapping[Value, str], precision: str = "fp32"
+    ) -> Provenance:
+        """The record of a file that holds these values, under these names."""
+        names = Names(graph)
+        names.update({value: "" for node in graph.nodes for value in node.outputs} | dict(written))
+        saved = provenance(graph, names, precision)
+        saved.tensors.pop("", None)
+        return saved
+
+    def _block(self, node: Node, reason: str) -> None:
+        cut_at = tuple(x.origin.tensor for x in node.inputs if x.origin and not x.is_weight)
+        blocker = Blocker(node.source, node.op, reason, self.remedy(reason, cut_at), cut_at)
+        if blocker not in self.blockers:
+            self.blockers.append(blocker)
+
+
+def _can_wait(node: Node) -> bool:
+    """Weights and sizes are written when a form asks for them, which it may never do."""
+    is_size = node.op == "Shape" or node.output.dims is not None
+    return is_size or all(value.const is not None for value in node.inputs)

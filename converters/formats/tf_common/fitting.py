@@ -1,0 +1,101 @@
+"""Brings the core graph to what TensorFlow's kernels, on every CPU and in browsers, can run."""
+
+import functools
+
+import numpy as np
+
+from converters.conversion import Conversion
+from converters.core.evaluate import along
+from converters.core.graph import Graph, Node, Value
+from converters.core.ops import END, FLOAT
+from converters.core.rewrite import Rewriter, rewrite
+from converters.formats.tf_common.spatial_forms import is_depthwise
+from converters.passes import channels_last
+from converters.passes.activations import fuse_activations
+from converters.passes.padding import use_same_padding
+from converters.passes.rank import limit_rank
+from converters.quantize import Rules, quantize
+
+MAX_RANK = 6  # of WebGL's shaders, and of TensorFlow's Pad
+MAX_BROADCAST_RANK = 5
+SIMULATED = (
+    "This format has no integer kernels, so the model computes in float32 and rounds each "
+    "tensor where the source does. It is no faster than a float model."
+)
+
+
+def fitted_graph(job: Conversion, grouped_convolution: bool = True) -> Graph:
+    """The job's graph: channels-last, at the precision asked for, with no integer arithmetic."""
+    graph, halved = job.core(), job.options.precision == "fp16"
+    if not halved:
+        graph = quantize(graph, job, Rules())
+    channels_last(graph, job.options.layout)
+    if halved:  # last, since the layout passes only see through weights that are plain constants
+        graph = quantize(graph, job, Rules())
+    if rewrite(graph, {"QuantizeLinear": _quantize, "DequantizeLinear": _dequantize}):
+        job.notes.append(SIMULATED)
+    rewrite(graph, {"Conv": _stride_afterwards})
+    rewrite(graph, {"Conv": functools.partial(_ungroup, grouped_2d=grouped_convolution)})
+    use_same_padding(graph)
+    fuse_activations(graph, hosts=("Conv", "ConvTranspose", "Linear"))
+    limit_rank(graph, MAX_RANK, dict.fromkeys(("Expand", "Where"), MAX_BROADCAST_RANK))
+    job.progress("write", 0)
+    return graph
+
+
+def _quantize(b: Rewriter, node: Node) -> Value:
+    x, quant = node.inputs[0], node.attrs["quant"]
+    scale, zero_point = (along(part, quant, x.rank) for part in (quant.scale, quant.zero_point))
+    dtype = quant.zero_point.dtype
+    bits = quant.bits or dtype.itemsize * 8
+    low = -(1 << bits - 1) if dtype.kind == "i" else 0
+    steps = b.Add(b.Round(b.Div(b.Cast(x, to=FLOAT), scale)), zero_point)
+    return b.Cast(b.Clip(steps, min=low, max=low + (1 << bits) - 1), to=dtype)
+
+
+def _dequantize(b: Rewriter, node: Node) -> Value | None:
+    x, quant = node.inputs[0], node.attrs["quant"]
+    if x.const is not None:  # a weight stays an integer in the file, where the format lets it
+        return None
+    scale, zero_point = (along(part, quant, x.rank) for part in (quant.scale, quant.zero_point))
+    cast = x.made_by("Cast")
+    is_whole = cast and (clip := cast.inputs[0].made_by("Clip")) and _is_rounded(clip.inputs[0])
+    steps = cast.inputs[0] if cast and is_whole else b.Cast(x, to=FLOAT)
+    return b.Cast(b.Mul(b.Sub(steps, zero_point), scale), to=node.output.dtype)
+
+
+def _is_rounded(x: Value) -> bool:
+    """Whether this is `_quantize`'s whole number of steps, which needs no trip through integers."""
+    if (shift := x.made_by("Add")) and (offset := shift.inputs[1].const) is not None:
+        return not np.any(offset % 1) and _is_rounded(shift.inputs[0])
+    return x.made_by("Round") is not None
+
+
+def _stride_afterwards(b: Rewriter, node: Node) -> Value | None:
+    """No kernel both strides and dilates everywhere, and a depthwise one has a single stride."""
+    strides, attrs, rank = node.attrs["strides"], node.attrs, node.output.rank
+    dilated = max(attrs["dilations"]) > 1 and max(strides) > 1
+    if not dilated and not (is_depthwise(node) and len(set(strides)) > 1):
+        return None
+    if not dilated and node.inputs[0].shape[1] == node.output.shape[1] == 1:  # a 1-D convolution
+        return b.Conv(*node.inputs, **attrs | {"strides": [strides[1]] * 2})
+    if attrs["pads"] == "same":
+        return None
+    dense = b.Conv(*node.inputs, **attrs | {"strides": [1] * len(strides)})
+    return b.Slice(
+        dense, [0] * len(strides), [END] * len(strides), axes=range(1, rank - 1), steps=strides
+    )
+
+
+def _ungroup(b: Rewriter, node: Node, grouped_2d: bool) -> Value | None:
+    x, *weights = node.inputs
+    count, last = node.attrs["group"], x.rank - 1
+    if count == 1 or is_depthwise(node) or (grouped_2d and x.rank == 4):
+        return None
+    inputs = b.Split(x, axis=last, sizes=[int(x.shape[last]) // count] * count)
+    groups = zip(inputs, *(_rows(b, w, count) for w in weights), strict=True)
+    return b.Concat(*(b.Conv(*group, **node.attrs | {"group": 1}) for group in groups), axis=last)
+
+
+def _rows(b: Rewriter, w: Value, count: int) -> list[Value]:
+    return b.Split(w, axis=0, sizes=[int(w.shape[0]) // count] * count)

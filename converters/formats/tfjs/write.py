@@ -1,0 +1,54 @@
+"""Write a TF.js graph model: model.json, and the weights in shards beside it."""
+
+import json
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.json_format import MessageToDict
+
+from converters.conversion import Conversion
+from converters.formats.base import ModelFile, Written
+from converters.formats.tf_common.fitting import fitted_graph
+from converters.formats.tf_common.graph_writer import write_graph
+from converters.formats.tf_common.topology import all_nodes
+from converters.formats.tfjs.dialect import BrowserNodes, fuse
+from converters.formats.tfjs.shards import encode, write_shards
+from converters.interface import METADATA_KEY
+from converters.version import VERSION
+
+
+def write(job: Conversion) -> Written:
+    graph = fitted_graph(job, grouped_convolution=False)
+    written = write_graph(graph, BrowserNodes(), "TF.js", job.options.precision)
+    nodes, saved = written.nodes, written.by_signature()
+    for port, spec in zip(
+        [*graph.inputs, *graph.outputs], [*saved.inputs, *saved.outputs], strict=True
+    ):
+        if spec.dtype != port.value.dtype.name:
+            job.notes.append(f"{spec.name!r} is {spec.dtype}, as TF.js has no {port.value.dtype}.")
+    fuse(nodes.proto)
+    kept = {node.name for node in nodes.proto.node}
+    saved.tensors = {name: x for name, x in saved.tensors.items() if name.partition(":")[0] in kept}
+
+    weights = [
+        encode(
+            node.name,
+            nodes.constants[node.name],
+            np.dtype(tf.as_dtype(node.attr["dtype"].type).name),
+        )
+        for node in all_nodes(nodes.proto)
+        if node.op == "Const"
+    ]
+    paths = write_shards((array for _, array in weights), job.folder)
+    model = {
+        "format": "graph-model",
+        "generatedBy": f"Modelport {VERSION}",
+        "convertedBy": f"Modelport {VERSION}",
+        "signature": MessageToDict(written.signature()),
+        "userDefinedMetadata": {METADATA_KEY: saved.model_dump_json(exclude_none=True)},
+        "modelTopology": MessageToDict(nodes.proto),
+        "weightsManifest": [{"paths": paths, "weights": [entry for entry, _ in weights]}],
+    }
+    path = job.folder / "model.json"
+    path.write_text(json.dumps(model, separators=(",", ":")), "utf-8")
+    return Written(ModelFile("tfjs", path), saved.inputs, saved.outputs)

@@ -1,0 +1,120 @@
+// Kernels that work along one axis.
+#pragma once
+
+#include "functions.h"
+
+namespace kernels {
+
+constexpr Size CHUNK = 32;  // independent partial results, which the compiler keeps in vectors
+
+template <class Op, class Sum, class T>
+ALWAYS_INLINE Sum reduce_row(Sum start, const T* row, Size length) {
+  Sum total = start;
+  Size at = 0;
+  if (length >= CHUNK) {
+    Sum partial[CHUNK];
+    for (Sum& sum : partial) sum = start;
+    for (; at + CHUNK <= length; at += CHUNK) {
+      for (Size lane = 0; lane < CHUNK; ++lane) partial[lane] = Op{}(partial[lane], Sum(row[at + lane]));
+    }
+    UNROLL for (Size half = CHUNK / 2; half; half /= 2) {
+      for (Size lane = 0; lane < half; ++lane) partial[lane] = Op{}(partial[lane], partial[lane + half]);
+    }
+    total = partial[0];
+  }
+  for (; at < length; ++at) total = Op{}(total, Sum(row[at]));
+  return total;
+}
+
+// Combines blocks of the axis first, so that a long float sum does not lose its small terms.
+template <class Op, class Sum, class T, class Finish>
+ALWAYS_INLINE void reduce_with(Axis axis, Sum start, const T* input, T* output, Finish finish) {
+  constexpr Size BLOCK = 256;
+  for (Size outer = 0; outer < axis.outer; ++outer, input += axis.length * axis.inner) {
+    if (axis.inner == 1) {
+      Sum total = start;
+      for (Size at = 0; at < axis.length; at += BLOCK * CHUNK) {
+        const Size length = smaller(BLOCK * CHUNK, axis.length - at);
+        total = Op{}(total, reduce_row<Op>(start, input + at, length));
+      }
+      *output++ = finish(total);
+      continue;
+    }
+    for (Size first = 0; first < axis.inner; first += CHUNK) {
+      const Size width = smaller(CHUNK, axis.inner - first);
+      Sum totals[CHUNK], partial[CHUNK];
+      for (Sum& sum : totals) sum = start;
+      for (Size block = 0; block < axis.length; block += BLOCK) {
+        for (Sum& sum : partial) sum = start;
+        for (Size at = block; at < smaller(block + BLOCK, axis.length); ++at) {
+          const T* row = input + at * axis.inner + first;
+          for (Size lane = 0; lane < width; ++lane) partial[lane] = Op{}(partial[lane], Sum(row[lane]));
+        }
+        for (Size lane = 0; lane < CHUNK; ++lane) totals[lane] = Op{}(totals[lane], partial[lane]);
+      }
+      for (Size lane = 0; lane < width; ++lane) *output++ = finish(totals[lane]);
+    }
+  }
+}
+
+template <class Op, class T>
+KERNEL void reduce(Axis axis, T start, const T* input, T* output) {
+  reduce_with<Op>(axis, start, input, output, Identity{});
+}
+
+template <class T>
+KERNEL void mean(Axis axis, const T* input, T* output) {
+  reduce_with<Add>(axis, T(0), input, output, [=](T sum) { return Div{}(sum, T(axis.length)); });
+}
+
+KERNEL inline void mean(Axis axis, const int8_t* input, int8_t* output, Rescale rescale) {
+  const auto finish = [=](int32_t sum) { return rescale.mean(sum, axis.length); };
+  reduce_with<Add>(axis, int32_t(0), input, output, finish);
+}
+
+// The first of equal elements wins.
+template <class T, class Index>
+KERNEL void arg_extreme(Axis axis, bool largest, const T* input, Index* output) {
+  for (Size outer = 0; outer < axis.outer; ++outer, input += axis.length * axis.inner) {
+    for (Size inner = 0; inner < axis.inner; ++inner) {
+      Size best = 0;
+      for (Size at = 1; at < axis.length; ++at) {
+        const T value = input[at * axis.inner + inner], record = input[best * axis.inner + inner];
+        if (largest ? value > record : value < record) best = at;
+      }
+      *output++ = Index(best);
+    }
+  }
+}
+
+template <class T>
+KERNEL void cumulative_sum(Axis axis, bool exclusive, bool reverse, const T* input, T* output) {
+  for (Size line = 0; line < axis.outer * axis.inner; ++line) {
+    const Size first = line / axis.inner * axis.length * axis.inner + line % axis.inner;
+    T sum = 0;
+    for (Size step = 0; step < axis.length; ++step) {
+      const Size at = first + (reverse ? axis.length - 1 - step : step) * axis.inner;
+      const T next = T(sum + input[at]);
+      output[at] = exclusive ? sum : next;
+      sum = next;
+    }
+  }
+}
+
+KERNEL inline void softmax(Size rows, Size length, bool logarithm, const float* __restrict input,
+                           float* __restrict output) {
+  for (Size row = 0; row < rows; ++row, input += length, output += length) {
+    const float peak = reduce_row<Max>(-INF, input, length);
+    for (Size at = 0; at < length; ++at) output[at] = exponential(input[at] - peak);
+    const float sum = reduce_row<Add>(0.0f, output, length);
+    if (logarithm) {
+      const float shift = std::log(sum);
+      for (Size at = 0; at < length; ++at) output[at] = input[at] - peak - shift;
+    } else {
+      const float inverse = 1.0f / sum;
+      for (Size at = 0; at < length; ++at) output[at] *= inverse;
+    }
+  }
+}
+
+}  // namespace kernels

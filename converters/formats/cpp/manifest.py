@@ -1,0 +1,20 @@
+"""model.json: what Modelport needs to know of a project in order to run it."""
+
+from typing import Literal
+
+from converters.interface import Provenance, Record, TensorSpec
+
+FILE = "model.json"
+
+
+class Step(TensorSpec):
+    """What `model_observe` is shown. A size that depends on the data is None."""
+
+    op: str
+
+
+class Manifest(Record):
+    format: Literal["cpp"] = "cpp"
+    provenance: Provenance
+    capacities: list[list[int]]  # the largest shape of each output
+    steps: list[Step]

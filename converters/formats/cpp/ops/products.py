@@ -1,0 +1,195 @@
+"""Convolutions and matrix products, as calls of the dense and depthwise kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from converters.core import ops
+from converters.core.graph import Array, Node
+from converters.formats.cpp.ops.elementwise import (
+    affine,
+    broadcast,
+    broadcast_strides,
+    elementwise,
+    in_float,
+)
+from converters.formats.cpp.ops.layers import PANEL, QUAD, Layer, panels, round_up
+from converters.formats.cpp.ops.moving import duplicate, padded, strided
+from converters.formats.cpp.ops.spatial import windows
+from converters.formats.cpp.ops.table import emits
+from converters.formats.cpp.program import Program, Tensor
+from converters.formats.cpp.sizes import Size, Sizes, bound, count, strides
+
+
+def _int8_or_float(emitter: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Counts a product's work, and runs it in float unless all of it is int8."""
+
+    def emit(p: Program, node: Node, x: Tensor, w: Tensor, *rest: Tensor, **attrs: Any) -> Tensor:
+        integer = all(t.quant and t.dtype == np.int8 for t in (x, w, node.output))
+        result = (emitter if integer else in_float(emitter))(p, node, x, w, *rest, **attrs)
+        kind = "int8" if integer else "float"
+        p.sources.add(f"products_{kind}.cpp")
+        if node.op == "ConvTranspose":
+            work = x.count * count(w.shape[1:])
+        else:
+            work = result.count * (count(w.shape[1:]) if node.op == "Conv" else x.shape[-1])
+        p.macs[kind] += bound(work)
+        return result
+
+    return emit
+
+
+def _in_arena(p: Program, x: Tensor, run_length: Size) -> Tensor:
+    """`x`, in memory where the int8 kernel may read to the end of a run's last quad."""
+    if x.dtype != np.int8 or (isinstance(run_length, int) and run_length % QUAD == 0):
+        return x
+    if x.buffer is None or x.buffer.address:
+        return _in_arena(p, duplicate(p, x), run_length)
+    x.buffer.read_past_end = True
+    return x
+
+
+def _rows(rows: Size, depth: Size, columns: Size) -> list[Any]:
+    """The kernels' `Patches` for a plain matrix product."""
+    return [[1, 1, 1, rows], [0, 0, 0, depth], [0], depth, columns, columns]
+
+
+@emits("Linear")
+@_int8_or_float
+def linear(
+    p: Program, node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None, *, clip: Any = None
+) -> Tensor:
+    *rows, _ = x.shape
+    depth, columns = w.static_shape
+    result = p.result(node.output, (*rows, columns))
+    weights = w.weights.T[:, None]
+    layer = Layer.of(x, w, bias, result, clip, columns).constant(weights, panels(weights))
+    p.call(
+        "products.dense", _rows(count(rows), depth, columns), layer, _in_arena(p, x, depth), result
+    )
+    return result
+
+
+@emits("MatMul")
+@_int8_or_float
+def matmul(p: Program, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    (*_, rows, depth), columns = a.shape, b.shape[-1]
+    if depth != b.shape[-2]:
+        p.require(f"{depth} == {b.shape[-2]}", "MODEL_BAD_SIZE")
+    batch = broadcast(p, node.output, [a.shape[:-2], b.shape[:-2]])
+    result, a = p.result(node.output, (*batch, rows, columns)), _in_arena(p, a, depth)
+    width = round_up(bound(columns), PANEL)
+    packed = p.new(a.dtype, [round_up(bound(depth), QUAD), width])
+    sums = p.new(ops.INT32, [width]) if a.quant else None
+    layer = Layer.of(a, b, None, result, None, bound(columns)).fields(packed, sums)
+    with p.loop(f"for (Size i = 0; i < {count(batch)}; ++i)"):
+        left, right, target = (_matrix(p, x, batch) for x in (a, b, result))
+        outputs = [affine(b.quant)[1], packed, sums] if sums else [packed]
+        p.call("products.pack", depth, columns, right, *outputs)
+        p.call("products.dense", _rows(rows, depth, columns), layer, left, target)
+    return result
+
+
+def _matrix(p: Program, x: Tensor, batch: Sizes) -> str:
+    """A pointer to matrix `i` of a broadcast batch."""
+    matrix = count(x.shape[-2:])
+    if list(x.shape[:-2]) == list(batch):
+        return p.at(x, f"i * {matrix}")
+    axes = zip(batch, strides(batch), broadcast_strides(x.shape[:-2], batch), strict=True)
+    terms = [f"i / ({inner}) % {size} * {step * matrix}" for size, inner, step in axes if step != 0]
+    return p.at(x, " + ".join(terms) or 0)
+
+
+@emits("Conv")
+@_int8_or_float
+def conv(
+    p: Program, node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None, **attrs: Any
+) -> Tensor:
+    channels, depth, *kernel = w.static_shape
+    axes = windows(node, x, kernel)
+    result = p.result(node.output, (x.shape[0], *(axis.output for axis in axes), channels))
+    layer = Layer.of(x, w, bias, result, attrs.get("clip"), channels)
+    weights, groups = np.moveaxis(w.weights, 1, -1), attrs["group"]
+    if depth == 1 and groups > 1 and channels >= PANEL and len(axes) == 2:
+        if channels > groups:  # several filters per channel: repeat each channel
+            pixels = count(x.shape[:-1])
+            x = strided(p, x, [pixels * groups, channels // groups], [1, 0])
+        fields = layer.constant(weights, np.moveaxis(weights, 0, -1))
+        p.call("products.depthwise", [result.shape[0], channels, *axes], fields, x, result)
+        return result
+
+    pads = [(axis.pad, max(axis.reach - axis.input - axis.pad, 0)) for axis in axes]
+    if any(map(any, pads)):
+        x = padded(p, x, [(0, 0), *pads, (0, 0)], 0)
+    weights, groups = _merge_groups(weights, groups, layer.zero_points)
+    image, *steps, _ = map(bound, strides((1, *x.shape[1:])))
+    taps = [np.arange(a.kernel) * a.dilation * step for a, step in zip(axes, steps, strict=True)]
+    if groups == 1 and axes[-1].dilation == 1:
+        taps[-1] = taps[-1][:1]  # a kernel row is one run
+    runs = np.sum(np.meshgrid(*taps, indexing="ij"), 0).ravel().tolist()
+    length, width = weights[0].size // len(runs), channels // groups
+    missing = 3 - len(axes)
+    patches = [
+        [x.shape[0], *[1] * missing, *(axis.output for axis in axes)],
+        [image, *[0] * missing, *(a.stride * step for a, step in zip(axes, steps, strict=True))],
+        *(runs, length, width, channels),
+    ]
+    x = _in_arena(p, x, length)
+    for group in range(groups):
+        part = slice(group * width, (group + 1) * width)
+        filters = weights[part].reshape(width, len(runs), length)
+        fields = layer.constant(filters, panels(filters), part)
+        source = p.at(x, group * weights.shape[-1])
+        p.call("products.dense", patches, fields, source, p.at(result, part.start))
+    return result
+
+
+def _merge_groups(weights: Array, groups: int, zero_points: Array) -> tuple[Array, int]:
+    """Join narrow groups into block-diagonal ones, which fill a panel and need fewer calls."""
+    width, depth = len(weights) // groups, weights.shape[-1]
+    joined = max(n for n in range(1, max(PANEL // width, 1) + 1) if groups % n == 0)
+    if joined == 1:
+        return weights, groups
+    merged = np.empty((*weights.shape[:-1], joined, depth), weights.dtype)
+    merged[...] = zero_points.reshape(-1, *[1] * weights.ndim)
+    channels = np.arange(len(weights))
+    np.moveaxis(merged, -2, 1)[channels, channels // width % joined] = weights
+    return merged.reshape(*weights.shape[:-1], -1), groups // joined
+
+
+@emits("ConvTranspose")
+@in_float
+@_int8_or_float
+def conv_transpose(
+    p: Program, node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None, **attrs: Any
+) -> Tensor:
+    """One matrix product per kernel tap, each added to the output where that tap lands."""
+    depth, channels, *kernel = w.static_shape
+    batch, *sizes, _ = x.static_shape
+    outputs: Sequence[int] = node.output.static_shape[1:-1]
+    steps, rows = attrs["strides"], batch * math.prod(sizes)
+    if attrs["pads"] == "same":
+        before = [max(size - step, 0) // 2 for size, step in zip(kernel, steps, strict=True)]
+    else:
+        before = [pad[0] for pad in attrs["pads"]]
+    start = bias or Tensor.of(np.zeros(channels, np.float32))
+    result = strided(p, start, node.output.static_shape, [0] * (len(sizes) + 1) + [1])
+    product = p.new(ops.FLOAT, [rows, channels])
+    layer = Layer.of(x, w, None, product, None, channels)
+    for tap in np.ndindex(*kernel):
+        weights = w.weights[(..., *tap)].T[:, None]
+        fields = layer.constant(weights, panels(weights))
+        p.call("products.dense", _rows(rows, depth, channels), fields, x, product)
+        axes = [[1, 1, 1, 1, 1, 0]] * (3 - len(sizes)) + [
+            [sizes[at], outputs[at], 1, steps[at], 1, before[at] - tap[at]]
+            for at in range(len(sizes))
+        ]
+        p.call("spatial.spread", batch, channels, *axes, product, result)
+    if clip := attrs.get("clip"):
+        return elementwise(p, replace(node, op="Clip"), result, min=clip[0], max=clip[1])
+    return result

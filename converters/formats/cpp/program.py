@@ -1,0 +1,212 @@
+"""The body of `model_run` as it is being written: statements, buffers and weights."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from converters.core.graph import Array, Quant, Value
+from converters.errors import Unsupported
+from converters.formats.cpp import arena
+from converters.formats.cpp.sizes import Size, Sizes, Varying, bound, count
+from converters.formats.cpp.syntax import c_type, literal
+
+MAX_BUFFER = 2**31 - 1  # bytes; static arrays must be smaller on common platforms
+_BUFFER_NAME = re.compile(r"\bt\d+\b")
+
+
+@dataclass(eq=False)
+class Buffer:
+    name: str
+    dtype: np.dtype[Any]
+    size: int  # bytes
+    address: str | None = None  # set for memory that the caller owns; the rest is in the arena
+    read_past_end: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A dense tensor in a buffer, or a constant that joins the weights when it is first read."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[Size, ...]
+    buffer: Buffer | None = None
+    const: Array | None = None
+    quant: Quant | None = None
+    ceiling: Array | None = None  # upper bounds of its elements, where they may become sizes
+
+    @staticmethod
+    def of(data: Any, dtype: Any = None, quant: Quant | None = None) -> Tensor:
+        array = np.asarray(data, dtype)
+        return Tensor(array.dtype, array.shape, None, array, quant)
+
+    @property
+    def count(self) -> Size:
+        return count(self.shape)
+
+    @property
+    def nbytes(self) -> Size:
+        return self.count * self.dtype.itemsize
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        if any(isinstance(size, Varying) for size in self.shape):
+            raise Unsupported("its input's size depends on the data")
+        return tuple(map(bound, self.shape))
+
+    @property
+    def weights(self) -> Array:
+        if self.const is None:
+            raise Unsupported("its weights are computed at run time")
+        return self.const
+
+    def view(self, shape: Sizes) -> Tensor:
+        return replace(self, shape=tuple(shape), ceiling=None)
+
+
+@dataclass
+class Program:
+    lines: list[str] = field(default_factory=list)
+    headers: set[str] = field(default_factory=set)
+    sources: set[str] = field(default_factory=set)  # the kernel .cpp files to compile
+    weights: dict[bytes, tuple[str, Array]] = field(default_factory=dict)  # by digest
+    buffers: dict[str, Buffer] = field(default_factory=dict)
+    variables: int = 0
+    macs: dict[str, int] = field(default_factory=lambda: {"float": 0, "int8": 0})
+    _loops: list[tuple[int, int]] = field(default_factory=list)  # first and last lines
+    _depth: int = 1
+
+    # Memory
+
+    def new(self, dtype: Any, shape: Sizes, quant: Quant | None = None) -> Tensor:
+        dtype = np.dtype(dtype)
+        c_type(dtype)
+        buffer = Buffer(f"t{len(self.buffers)}", dtype, bound(count(shape)) * dtype.itemsize)
+        if buffer.size > MAX_BUFFER:
+            raise Unsupported(f"it may need {buffer.size:,} bytes for one tensor")
+        self.buffers[buffer.name] = buffer
+        return Tensor(dtype, tuple(shape), buffer, None, quant)
+
+    def result(self, value: Value, shape: Sizes | None = None) -> Tensor:
+        """Room for a node's output. `shape` supplies the sizes that the graph leaves open."""
+        sizes = value.static_shape if shape is None else settled(value, shape)
+        return self.new(value.dtype, sizes, value.quant)
+
+    def variable(self, largest: int, code: Any = None) -> Varying:
+        """A size that is computed here."""
+        size = Varying(f"n[{self.variables}]", largest)
+        self.variables += 1
+        if code is not None:
+            self.line(f"{size} = Size({code});")
+        return size
+
+    def at(self, tensor: Tensor, offset: Any = 0) -> str:
+        """A pointer to a tensor's element."""
+        name = tensor.buffer.name if tensor.buffer else self._weight(tensor.weights)
+        return name if offset == 0 else f"{name} + {offset}"
+
+    def element(self, tensor: Tensor, index: int = 0) -> str:
+        if tensor.const is not None:
+            return literal(tensor.const.flat[index])
+        return f"{self.at(tensor)}[{index}]"
+
+    def _weight(self, array: Array) -> str:
+        c_type(array.dtype)
+        array = np.ascontiguousarray(array)
+        key = array.dtype.str.encode() + hashlib.sha256(array).digest()
+        return self.weights.setdefault(key, (f"w{len(self.weights)}", array))[0]
+
+    # Statements
+
+    def code(self, value: Any) -> str:
+        if isinstance(value, Tensor):
+            return self.at(value)
+        if isinstance(value, list | tuple):
+            return literal([self.code(item) for item in value])
+        return literal(value)
+
+    def expression(self, kernel: str, *arguments: Any) -> str:
+        """A call of `kernel`, which is given as header.function."""
+        header, function = kernel.split(".")
+        self.headers.add(f"{header}.h")
+        return f"{function}({', '.join(map(self.code, arguments))})"
+
+    def call(self, kernel: str, *arguments: Any) -> None:
+        self.line(self.expression(kernel, *arguments) + ";")
+
+    def require(self, condition: str, status: str) -> None:
+        self.line(f"if (!({condition})) return {status};")
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self._depth + text)
+
+    @contextmanager
+    def block(self, opening: str) -> Iterator[None]:
+        self.line(opening + " {")
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            self.line("}")
+
+    @contextmanager
+    def loop(self, opening: str) -> Iterator[None]:
+        first = len(self.lines)
+        with self.block(opening):
+            yield
+        self._loops.append((first, len(self.lines) - 1))
+
+    # The finished text
+
+    def lay_out(self) -> tuple[list[str], int]:
+        """The buffers' declarations, and the arena's size.
+
+        A buffer lives from the first statement that names it to the last. One that crosses a
+        loop's border lives through the whole loop.
+        """
+        uses: dict[str, list[int]] = {}
+        for number, line in enumerate(self.lines):
+            for name in _BUFFER_NAME.findall(line.partition("//")[0]):
+                uses.setdefault(name, []).append(number)
+        for first, last in self._loops:
+            for numbers in uses.values():
+                low, high = min(numbers), max(numbers)
+                if low < first <= high or low <= last < high:
+                    numbers += [first, last]
+        used = [self.buffers[name] for name in uses]
+        own = [buffer for buffer in used if buffer.address is None]
+        offsets, size = arena.plan(
+            [arena.Lifetime(b.size, min(uses[b.name]), max(uses[b.name])) for b in own]
+        )
+        places = {b.name: f"arena + {offset}" for b, offset in zip(own, offsets, strict=True)}
+        declarations = [
+            f"  const auto {b.name} = as<{c_type(b.dtype)}>({b.address or places[b.name]});"
+            for b in used
+        ]
+        return declarations, size + arena.ALIGNMENT  # int8 products read a little past a buffer
+
+    def body(self) -> list[str]:
+        return [part for line in self.lines for part in _wrapped(line)]
+
+
+def settled(value: Value, shape: Sizes) -> tuple[Size, ...]:
+    """`shape`, with the numbers that the graph knows in place of expressions."""
+    pairs = zip(value.shape, shape, strict=True)
+    return tuple(known if isinstance(known, int) else size for known, size in pairs)
+
+
+def _wrapped(line: str) -> list[str]:
+    if len(line) <= 100 or "//" in line:
+        return [line]
+    indent = " " * (len(line) - len(line.lstrip()) + 4)
+    return textwrap.wrap(
+        line, 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )

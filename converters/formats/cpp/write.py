@@ -1,0 +1,40 @@
+"""Write a model as a standalone C++ project."""
+
+from __future__ import annotations
+
+from converters.conversion import Conversion
+from converters.errors import Refusal
+from converters.formats.base import ModelFile, Written
+from converters.formats.cpp import manifest
+from converters.formats.cpp.files import write_project
+from converters.formats.cpp.generate import generate
+from converters.formats.cpp.self_test import SelfTest
+from converters.passes import channels_last
+from converters.passes.activations import fuse_activations
+from converters.quantize import Rules, quantize
+from converters.quantize.fold import fold_integers
+from converters.quantize.rules import COMMON
+
+RULES = Rules(ops=COMMON - {"ConvTranspose", "Softmax"})
+# A quantized source may put Q/DQ around these too. They read and write int8 directly.
+_FOLDED = RULES.ops | {"Abs", "Neg", "Exp", "Elu", "Gelu", "Div", "Sqrt", "Rsqrt"}
+
+
+def write(job: Conversion) -> Written:
+    graph = channels_last(quantize(job.core(), job, RULES), job.options.layout)
+    job.progress("write", 0)
+    simulated = graph.copy()
+    quantized = any(node.op == "QuantizeLinear" for node in graph.walk())
+    graph = fold_integers(graph, _FOLDED)
+    fuse_activations(graph)
+    generated = generate(graph, "int8" if quantized else job.options.precision)
+    job.details["cpp"] = footprint = write_project(generated, job.folder)
+    if quantized and (rest := footprint["macs"] - footprint["int8_macs"]):
+        job.notes.append(f"{rest:,} of {footprint['macs']:,} multiply-accumulates are in float.")
+    try:
+        SelfTest.of(simulated, job.hub).write(job.folder)
+    except Refusal as error:
+        job.notes.append(f"The project has no self-test, as no seeded input suits it. {error}")
+    provenance = generated.manifest.provenance
+    model = ModelFile("cpp", job.folder / manifest.FILE)
+    return Written(model, provenance.inputs, provenance.outputs)

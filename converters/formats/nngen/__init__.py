@@ -27,6 +27,7 @@ FORMAT = Format(
     precisions=("int8",),
     dynamic_shapes=False,
     modules=("nngen",),
-    install="pip install 'modelport[nngen]'",
+    programs=("iverilog",),  # NNgen preprocesses its divider with it
+    install="pip install 'modelport[nngen]' && sudo apt-get install iverilog",
     check=check,
 )

@@ -1,0 +1,127 @@
+"""Fits a calibrated, channels-last core graph to the operators that NNgen has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from converters.core import ops
+from converters.core.graph import Array, Graph, Node, Value
+from converters.errors import Blocker, Refusal, Unsupported
+from converters.formats.nngen.arithmetic import Layers, Tensor, largest, leaky
+
+Span = Callable[[Value], tuple[float, float]]  # a value's calibrated range
+Rule = Callable[..., None]  # called as rule(fitter, node, *inputs, **attributes)
+
+ACTIVATIONS = ("Relu", "Clip", "LeakyRelu")
+REMEDY = "End the model before it with --cut-outputs, and compute the rest on the host."
+
+
+class Ending(NamedTuple):
+    """How a layer's result is stored."""
+
+    value: Value  # after any fused activation
+    scale: float
+    activation: Any
+
+
+class Fitter:
+    def __init__(self, graph: Graph, bits: int, span: Span, rules: Mapping[str, Rule]) -> None:
+        self.graph, self.span, self.rules, self.net = graph, span, rules, Layers(bits)
+        self.tensors: dict[Value, Tensor] = {}
+        self._readers, self._uses = graph.consumers(), graph.uses()
+
+    def run(self) -> None:
+        """Fill `net` and `tensors`, or refuse with every node that cannot be built."""
+        for port in self.graph.inputs:
+            name = self.net.add("input", shape=list(port.value.static_shape) or [1])
+            is_float = port.value.dtype == ops.FLOAT
+            self.tensors[port.value] = Tensor(name, self.scale(port.value) if is_float else 1.0)
+        blockers = []
+        for node in self.graph.nodes:
+            if node.output in self.tensors:  # an activation that its maker has taken in
+                continue
+            try:
+                if node.op not in self.rules:
+                    raise Unsupported("NNgen has no such operator")
+                if any(x.dtype != ops.FLOAT for x in node.inputs if x.const is None):
+                    raise Unsupported("it works on integers, which have no calibrated scale")
+                self.rules[node.op](self, node, *node.inputs, **node.attrs)
+            except Unsupported as error:
+                cut_at = tuple(x.origin.tensor for x in node.inputs if x.origin)
+                blockers.append(Blocker(node.source, node.op, str(error), REMEDY, cut_at))
+                self.tensors.update(dict.fromkeys(node.outputs, Tensor("", 1.0)))
+        if blockers:
+            raise Refusal("The model cannot be built with NNgen.", list(dict.fromkeys(blockers)))
+
+    def tensor(self, value: Value) -> Tensor:
+        if value.const is not None:
+            raise Unsupported("it takes a constant where NNgen needs a computed tensor")
+        return self.tensors[value]
+
+    def scale(self, value: Value) -> float:
+        return (max(map(abs, self.span(value))) or 1.0) / largest(self.net.bits)
+
+    def ending(self, node: Node) -> Ending:
+        """Takes in the activation that alone reads the node's result, or that the node is."""
+        readers = self._readers.get(node.output, [])
+        if node.op not in ACTIVATIONS and self._uses[node.output] == 1 and readers:
+            node = readers[0] if is_fusable(readers[0]) else node
+        value, scale = node.output, self.scale(node.output)
+        if node.op == "LeakyRelu":  # NNgen saturates first, so the range is the input's
+            return Ending(value, self.scale(node.inputs[0]), leaky(node.attrs["alpha"]))
+        if node.op not in ACTIVATIONS:
+            return Ending(value, scale, None)
+        if not is_fusable(node):  # `_activation` has clipped already
+            return Ending(value, scale, None)
+        # The upper bound, as in ReLU6, is the largest integer: saturation does the clipping.
+        low, high = node.attrs.get("min", 0), node.attrs.get("max", math.inf)
+        return Ending(
+            value, min(scale, high / largest(self.net.bits)), "relu" if low == 0 else None
+        )
+
+    def finish_sum(self, node: Node, terms: Sequence[tuple[Tensor, Any]], offset: Any = 0) -> None:
+        end = self.ending(node)
+        layer = self.net.weighted_sum(terms, offset, end.scale).layer
+        if end.activation:
+            layer = self.net.add("activation", layer, activation=end.activation)
+        self.tensors[end.value] = Tensor(layer, end.scale)
+
+    def finish_product(self, node: Node, op: str, x: Tensor, weights: Array, **attrs: Any) -> None:
+        end, bias = self.ending(node), np.zeros(len(weights))
+        bias += constant(node.inputs[2]).ravel() if len(node.inputs) > 2 else 0
+        attrs["activation"] = end.activation
+        self.tensors[end.value] = self.net.product(op, x, weights, bias, end.scale, **attrs)
+
+    def moved(self, op: str, x: Tensor, **attrs: Any) -> Tensor:
+        return Tensor(self.net.add(op, x.layer, **attrs), x.scale)
+
+    def reshaped(self, x: Tensor, before: Sequence[int], after: Sequence[int]) -> Tensor:
+        same = list(before) == list(after)
+        return x if same else self.moved("reshape", x, shape=list(after) or [1])
+
+    def transposed(self, x: Tensor, perm: Sequence[int]) -> Tensor:
+        maker = next((layer for layer in self.net.layers if layer.name == x.layer), None)
+        if maker and maker.op == "transpose":
+            x, perm = Tensor(maker.inputs[0], x.scale), [maker.attrs["perm"][at] for at in perm]
+        return x if list(perm) == sorted(perm) else self.moved("transpose", x, perm=list(perm))
+
+    def restore_shape(self, node: Node, shape: Sequence[int]) -> None:
+        """Give a result that was computed at `shape` the shape that the graph expects."""
+        value = self.ending(node).value
+        self.tensors[value] = self.reshaped(self.tensors[value], shape, value.static_shape)
+
+
+def is_fusable(node: Node) -> bool:
+    if node.op == "Clip":
+        return node.attrs["max"] > 0 and node.attrs["min"] in (0, -node.attrs["max"])
+    return node.op == "Relu" or (node.op == "LeakyRelu" and 0 <= node.attrs["alpha"] <= 1)
+
+
+def constant(value: Value) -> Array:
+    if value.const is None:
+        raise Unsupported("its weights are computed at run time")
+    return value.const

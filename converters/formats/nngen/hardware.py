@@ -1,0 +1,123 @@
+"""Has NNgen generate the hardware, and writes the files that go with it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import nngen as ng
+from nngen import basic_types
+
+from converters.core.graph import Array
+from converters.formats.nngen import operators
+from converters.formats.nngen.network import WEIGHTS, Network, Region
+from converters.formats.templates import fill
+
+CORE = "model"
+RTL = f"{CORE}_v1_0/hdl/{CORE}.v"
+_REGISTERS = {
+    "start": ng.control_reg_start,
+    "busy": ng.control_reg_busy,
+    "reset": ng.control_reg_reset,
+    "interrupt_status": ng.control_reg_interrupt_isr,
+    "interrupt_enable": ng.control_reg_interrupt_ier,
+    "interrupt_acknowledge": ng.control_reg_interrupt_iar,
+    "memory_base": ng.control_reg_global_offset,
+}
+
+
+def generate(network: Network, graph: operators.Graph, folder: Path) -> dict[str, Any]:
+    """Write the core, the weight image and the memory map, and return the map.
+
+    `network` learns where its parameters lie.
+    """
+    folder = folder.resolve()
+    outputs = [graph[name] for name in dict.fromkeys(network.outputs)]
+    # NNgen prints its report, and writes the core and its parser's tables into the current folder.
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        (folder / "nngen_report.txt").open("w") as report,
+        contextlib.redirect_stdout(report),
+        contextlib.chdir(scratch),
+    ):
+        ng.to_ipxact(outputs, CORE, config={"maxi_datawidth": bus_bits(network)})
+        shutil.move(f"{CORE}_v1_0", folder)
+
+    placed = {name: item for name, item in graph.items() if item.addr >= 0}
+    names = [layer.name for layer in network.layers if layer.op == "parameter"]
+    network.parameters = {name: _region(placed[name]) for name in names if name in placed}
+    regions = network.parameters.values()
+    network.weights_address = min((region.address for region in regions), default=0)
+    with (folder / WEIGHTS).open("wb") as image:
+        for name, region in network.parameters.items():
+            image.seek(region.address - network.weights_address)
+            image.write(region.packed(graph[name].value))
+
+    def ports(specs: Any, layers: list[str]) -> list[dict[str, Any]]:
+        return [
+            {"name": spec.name, "scale": spec.scale, **_region(graph[layer]).model_dump()}
+            for spec, layer in zip(specs, layers, strict=True)
+        ]
+
+    end = max(item.addr + item.memory_size for item in placed.values())
+    memory_map = {
+        "bus_bits": bus_bits(network),
+        "memory_bytes": ng.aligned_size(end, 64),
+        "registers": {name: 4 * index for name, index in _REGISTERS.items()},
+        "inputs": ports(network.provenance.inputs, network.inputs),
+        "outputs": ports(network.provenance.outputs, network.outputs),
+        "weights": {"address": network.weights_address, "bytes": (folder / WEIGHTS).stat().st_size},
+    }
+    (folder / "memory_map.json").write_text(json.dumps(memory_map, indent=1))
+    return memory_map
+
+
+def bus_bits(network: Network) -> int:
+    """Wide enough for one vector of the widest words, which are the biases."""
+    return 32 * network.parallelism
+
+
+def _region(item: Any) -> Region:
+    shape = list(item.shape)
+    while basic_types.is_view(item) or basic_types.is_removable_reshape(item):
+        item = item.args[0]
+    row = item.aligned_shape[-1] if item.shape[-1] == shape[-1] else shape[-1]
+    return Region(address=item.addr, shape=shape, row=row, bits=item.dtype.width)
+
+
+def write_test_bench(
+    network: Network,
+    graph: operators.Graph,
+    memory_map: Mapping[str, Any],
+    sample: list[Array],
+    folder: Path,
+) -> None:
+    """A Verilog test bench, with one input and what the software model computes from it."""
+    inputs, outputs = (
+        [Region(**port) for port in memory_map[key]] for key in ("inputs", "outputs")
+    )
+    feed = dict(zip(network.inputs, sample, strict=True))
+    expected = operators.evaluate(graph, feed, network.outputs)
+    (folder / "test").mkdir()
+    loads, checks = [f'load("{WEIGHTS}", {network.weights_address});'], []
+    for index, (region, array) in enumerate(zip(inputs, sample, strict=True)):
+        (folder / f"test/input_{index}.bin").write_bytes(region.packed(array))
+        loads.append(f'load("test/input_{index}.bin", {region.address});')
+    for index, (region, array) in enumerate(zip(outputs, expected, strict=True)):
+        (folder / f"test/output_{index}.bin").write_bytes(region.packed(array))
+        used, row = (count * region.bits // 8 for count in (region.shape[-1], region.row))
+        checks.append(f'check("test/output_{index}.bin", {region.address}, {used}, {row});')
+    values = {
+        "BUS_BITS": memory_map["bus_bits"],
+        "MEMORY_BYTES": memory_map["memory_bytes"],
+        "START": memory_map["registers"]["start"],
+        "BUSY": memory_map["registers"]["busy"],
+        "LOADS": "\n    ".join(loads),
+        "CHECKS": "\n    ".join(checks),
+    }
+    fill(Path(__file__).with_name("test_bench.v"), folder / "test/test_bench.v", values)

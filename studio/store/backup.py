@@ -16,10 +16,12 @@ from sqlalchemy.orm import Session
 
 from converters.errors import Refusal
 from studio.settings import Settings
+from studio.store.files import unpack_entry
 from studio.store.store import MARKER, Store
 from studio.store.tables import ACTIVE, Row
 
 MANIFEST = "rows.json"
+FOLDERS = ("uploads", "results", "logs")
 TABLES = ("users", "credentials", "uploads", "jobs")  # parents first
 
 
@@ -54,9 +56,12 @@ def restore(settings: Settings, file: Path) -> None:
         with store.db.read() as session:
             _check_empty(session)
             revision = _revision(session)
+        for top in FOLDERS:
+            (staged / top).mkdir()
         try:
             with tarfile.open(file) as archive:
-                archive.extractall(staged, filter="data")
+                for entry in archive:
+                    unpack_entry(archive, entry, staged)
             manifest = json.loads((staged / MANIFEST).read_bytes())
         except (OSError, tarfile.TarError, ValueError) as error:
             raise Refusal(f"{file} was not restored: it is no whole backup ({error}).") from error
@@ -65,7 +70,7 @@ def restore(settings: Settings, file: Path) -> None:
                 f"{file} has the database's version {manifest['revision']}, and this Modelport has "
                 f"{revision}. Restore it with the release that made it, then upgrade."
             )
-        for top in ("uploads", "results", "logs"):
+        for top in FOLDERS:
             for path in (staged / top).glob("*"):
                 store.files.remove(f"{top}/{path.name}")  # left by a restore that was cut short
                 store.files.publish(path, f"{top}/{path.name}")

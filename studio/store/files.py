@@ -4,9 +4,10 @@ import errno
 import fcntl
 import os
 import shutil
+import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TextIO
 
 from studio.errors import NoSpace, NotFound
@@ -86,6 +87,22 @@ class Files:
             file.close()
             return None
         return file
+
+
+def unpack_entry(archive: tarfile.TarFile, entry: tarfile.TarInfo, folder: Path) -> None:
+    """Write a plain file or a folder under `folder`. Anything else is a ValueError."""
+    name = PurePosixPath(entry.name)
+    if name.is_absolute() or ".." in name.parts:
+        raise ValueError(f"{entry.name!r} lies outside it")
+    path = folder / name
+    if entry.isdir():
+        path.mkdir(exist_ok=True)
+    elif entry.isreg() and (content := archive.extractfile(entry)):
+        with path.open("xb") as file:
+            shutil.copyfileobj(content, file, 1 << 20)
+        path.chmod(0o755 if entry.mode & 0o100 else 0o644)
+    else:
+        raise ValueError(f"{name.name!r} is a link or a special file")
 
 
 def _flush(path: Path) -> None:

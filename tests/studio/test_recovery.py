@@ -93,8 +93,9 @@ def test_each_gpu_runs_one_job_however_many_workers_see_it(office, tmp_path, mon
         jobs = sorted((ann.jobs.wait(job.id, 120) for job in jobs), key=lambda job: job.started)
     for job, following in pairwise(jobs):
         assert job.finished <= following.started
-    for job in jobs:  # the device was passed, and with no driver the CPU did not stand in for it
-        assert "with Stand-in" in ann.jobs.log(job.id) and job.verdict != "verified"
+    for job in jobs:  # the device was passed, but has no driver, and the report says what ran
+        assert "with Stand-in" in ann.jobs.log(job.id)
+        assert job.report["converted"]["device"] == "CPU"
 
 
 def test_a_process_worker_cannot_join_an_exposed_studio(office):

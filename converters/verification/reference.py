@@ -14,7 +14,7 @@ from converters.verification.pairing import original
 
 def load_source(model: ModelFile, options: Options, notes: list[str]) -> Runner:
     """The source in its own runtime, on the CPU. Some runners apply the cut themselves."""
-    options = options.model_copy(update={"device": "cpu"})
+    options = options.model_copy(update={"device": "cpu", "profile": "cpu"})
     runner = registry.get(model.format).load(model, options)
     starts = set(options.cut_inputs) <= {spec.name for spec in runner.inputs}
     if starts and options.cut_outputs in ([], [spec.name for spec in runner.outputs]):

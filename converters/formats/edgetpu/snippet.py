@@ -1,0 +1,28 @@
+"""Python that runs the compiled file on an Edge TPU, or else the plain one on the CPU."""
+
+from converters.formats.edgetpu.compiler import COMPILED_FILE
+from converters.interface import TensorSpec
+
+
+def snippet(path: str, inputs: list[TensorSpec], outputs: list[TensorSpec]) -> str:
+    # The compiler drops signatures, so tensors go by their position.
+    return f"""import os
+
+from ai_edge_litert.interpreter import Interpreter, load_delegate
+
+if os.path.exists({COMPILED_FILE!r}):
+    delegates = [load_delegate("libedgetpu.so.1")]
+    interpreter = Interpreter(model_path={COMPILED_FILE!r}, experimental_delegates=delegates)
+else:
+    print("There is no {COMPILED_FILE} yet, so this runs on the CPU.")
+    interpreter = Interpreter(model_path={path!r})
+interpreter.allocate_tensors()
+
+
+def run(feed):
+    for name, details in zip({[spec.name for spec in inputs]!r}, interpreter.get_input_details()):
+        interpreter.set_tensor(details["index"], feed[name])
+    interpreter.invoke()
+    results = [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
+    return dict(zip({[spec.name for spec in outputs]!r}, results))
+"""

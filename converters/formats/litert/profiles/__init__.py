@@ -1,0 +1,1 @@
+"""LiteRT files for particular devices. See docs/devices.md."""

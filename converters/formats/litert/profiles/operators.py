@@ -1,0 +1,65 @@
+"""The operators of a saved .tflite file: checks look at what a device will really be given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
+_OPS, _TYPES = (
+    {number: name for name, number in vars(enum).items() if name.isupper()}
+    for enum in (schema.BuiltinOperator, schema.TensorType)
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    quantized: bool
+    constant: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    subgraph: int
+    index: int
+    name: str  # such as CONV_2D
+    version: int
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    options: Any  # the schema's options object, if it has one
+
+    @property
+    def activations(self) -> list[Tensor]:
+        return [tensor for tensor in (*self.inputs, *self.outputs) if not tensor.constant]
+
+
+def read_operators(path: Path) -> list[Operator]:
+    model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    found = []
+    for number, graph in enumerate(model.subgraphs):
+        tensors = [_tensor(tensor, model.buffers[tensor.buffer]) for tensor in graph.tensors]
+        for index, op in enumerate(graph.operators or []):
+            code = model.operatorCodes[op.opcodeIndex]
+            name = _OPS[max(code.builtinCode, code.deprecatedBuiltinCode)]
+            inputs, outputs = (
+                tuple(tensors[i] for i in indices if i >= 0) for indices in (op.inputs, op.outputs)
+            )
+            found.append(
+                Operator(number, index, name, code.version, inputs, outputs, op.builtinOptions)
+            )
+    return found
+
+
+def _tensor(tensor: schema.TensorT, buffer: schema.BufferT) -> Tensor:
+    return Tensor(
+        name=(tensor.name or b"").decode(),
+        shape=() if tensor.shape is None else tuple(map(int, tensor.shape)),
+        dtype=_TYPES[tensor.type].lower(),
+        quantized=tensor.quantization is not None and tensor.quantization.scale is not None,
+        constant=buffer.data is not None or buffer.size > 0,
+    )

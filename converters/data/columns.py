@@ -48,6 +48,11 @@ def image_column(
             damaged.append(str(entry.path))
     if damaged:
         notes.append(f"Left out {len(damaged)} unreadable image(s), such as {damaged[0]!r}.")
+    if not recipe.normalizes and np.dtype(spec.dtype).kind == "f":
+        notes.append(
+            "Images were scaled to 0..1. If the model expects another range, give --preset, or "
+            "--mean and --std."
+        )
     size = image.size(next(iter(sizes.values()), None))
 
     def read(entry: Entry) -> NDArray[Any]:
@@ -68,11 +73,8 @@ class StoredArray:
             header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
             self.shape, self._fortran, self.dtype = header(stream)
             self._start = stream.tell()
-        if self.dtype.kind not in "fiub" or 0 in self.shape:
-            raise Refusal(
-                f"{entry.path} holds {self.dtype} values of shape {list(self.shape)}. "
-                "Save a plain array of numbers that is not empty."
-            )
+        if self.dtype.kind not in "fiub":
+            raise Refusal(f"{entry.path} holds {self.dtype} values. Save a plain array of numbers.")
 
     def part(self, index: int, shape: tuple[int, ...]) -> NDArray[Any]:
         """The `index`th run of `shape` elements."""
@@ -108,7 +110,9 @@ def array_column(stored: StoredArray, spec: TensorSpec, split: bool, notes: list
             if not {1, 3, 4} & {shape[-1], shape[-3]}:
                 continue
             notes.append(f"The arrays for {spec.name!r} were transposed to the model's layout.")
-        count = math.prod(stored.shape) // math.prod(shape)
+        count = stored.shape[0] if len(stored.shape) > rank else 1
+        if len(stored.shape) == rank and shape != stored.shape:
+            count = stored.shape[0] // shape[0]
         return [
             Cell(f"{stored.entry.path}[{i}]", partial(_read_part, stored, i, shape, perm))
             for i in range(count)
@@ -157,8 +161,6 @@ def as_model_input(
 
     def read(cell: Cell) -> NDArray[Any]:
         values = cell.read()
-        if values.dtype.kind == "f" and np.isnan(values).any():
-            raise Refusal(f"Sample {cell.name} has NaN in {spec.name!r}. Leave that sample out.")
         if image and unit:
             return image.from_pixels(values.astype(np.float32) * unit)
         if spec.scale and values.dtype.kind == "f":
@@ -183,6 +185,8 @@ def _pixel_unit(
     low, high, whole, is_bytes = math.inf, -math.inf, True, True
     for cell in column[:_PROBED]:
         values = cell.read()
+        if not values.size or not np.isfinite(values).all():
+            return None
         low, high = min(low, float(values.min())), max(high, float(values.max()))
         whole = whole and not np.any(values.astype(np.float64) % 1)
         is_bytes = is_bytes and values.dtype == np.uint8

@@ -47,7 +47,7 @@ def npz_members(entry: Entry) -> dict[str, Entry]:
 
 
 def _file_entry(name: str, file: Path) -> Entry:
-    return Entry(PurePosixPath(name), lambda: file.open("rb"))
+    return Entry(PurePosixPath(name), partial(Path.open, file, "rb"))
 
 
 def _open_member(entry: Entry, name: str) -> IO[bytes]:

@@ -13,7 +13,9 @@ from converters.errors import Refusal
 from converters.interface import TensorSpec
 from converters.options.preprocessing import Preprocessing
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})  # fmt: skip
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
+)
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -104,7 +106,7 @@ class ImageInput:
         return np.ascontiguousarray(np.moveaxis(pixels, -1, self.axis), np.float32)
 
     def snippet(self, function: str = "preprocess") -> str:
-        """Python source of a function from an image's path to this input. Needs numpy and Pillow."""
+        """Source of a function from an image's path to this input. Needs numpy and Pillow."""
         height, width = self.size((224, 224))
         gain, offset = self.affine()
         values = f"(pixels * np.float32({gain}) + np.float32({offset}))[..., {self.order}]"
@@ -114,7 +116,8 @@ class ImageInput:
         batch = "[None]" * (len(self.spec.shape) == 4)
         dtype = np.dtype(self.spec.dtype).name
         return (
-            f"from typing import Any\n\nimport numpy as np\n\n\n{inspect.getsource(read_pixels)}\n\n"
+            "from typing import Any\n\nimport numpy as np\n\n\n"
+            f"{inspect.getsource(read_pixels)}\n\n"
             f"def {function}(path):\n"
             f"    pixels = read_pixels(path, {height}, {width}, {_MODES[self.channels]!r}, "
             f"{self.recipe.resize!r})\n"

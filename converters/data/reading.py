@@ -45,7 +45,7 @@ def open_samples(path: Path, inputs: Sequence[TensorSpec], recipe: Preprocessing
     counts = {name: len(column) for name, column in columns.items()}
     count = max(counts.values())
     if not all(counts.values()):
-        raise Refusal(f"None of the images in {path.name} can be read. Use JPEG or PNG files.")
+        raise Refusal(f"{path.name} holds no sample that can be read. Use JPEG, PNG or .npz files.")
     if set(counts.values()) - {1, count}:
         raise Refusal(
             f"The inputs have different numbers of samples in {path.name}: {counts}. "

@@ -55,7 +55,7 @@ class Samples:
         rows: dict[str, list[tuple[float, float, float]]] = {name: [] for name in self.columns}
         for feed in self.spread(limit):
             for name, values in feed.items():
-                wide = np.nan_to_num(values.astype(np.float32))
+                wide = np.nan_to_num(values.astype(np.float32)) if values.size else np.zeros(1)
                 rows[name].append((wide.min(), wide.max(), wide.mean(dtype=np.float64)))
         inputs = []
         for name, values in self[0].items():

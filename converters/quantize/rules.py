@@ -5,11 +5,13 @@ from typing import Literal
 
 # They carry the weights and nearly all the arithmetic.
 PRODUCTS = frozenset({"Conv", "ConvTranspose", "Linear", "MatMul"})
-# They move, pick or average values, so an integer kernel keeps its input's scale.
-SAME_SCALE = frozenset(
+# They only move or pick values, so rounding before them or after them comes to the same.
+EXACT_MOVES = frozenset(
     {"Reshape", "Transpose", "Slice", "Split", "Concat", "Pad", "Gather", "Expand"}
-    | {"MaxPool", "AveragePool", "Resize", "ReduceMax", "ReduceMin", "Max", "Min"}
+    | {"MaxPool", "ReduceMax", "ReduceMin"}
 )
+# Their integer kernels have one scale for inputs and outputs.
+SAME_SCALE = EXACT_MOVES | {"AveragePool", "Resize", "Max", "Min"}
 # They have an integer kernel in most runtimes, and lose little by it.
 COMMON = (
     PRODUCTS

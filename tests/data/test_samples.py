@@ -114,7 +114,6 @@ def test_several_inputs_stacked_batched_or_shared(tmp_path):
         ({"a": np.ones((4, 2))}, "no data for input 'b'"),
         ({"a": np.ones((4, 2)), "b": np.ones((3, 2))}, "different numbers"),
         ({"a": np.ones((4, 5)), "b": np.ones((4, 2))}, r"shape \[4, 5\]"),
-        ({"a": np.full((4, 2), np.nan), "b": np.ones((4, 2))}, "NaN"),
         ({"a": np.ones((4, 2)), "b": np.full((4, 2), 0.5)}, "cannot hold"),
         ({"a": np.array([{}]), "b": np.ones((4, 2))}, "plain array"),
     ],
@@ -122,6 +121,15 @@ def test_several_inputs_stacked_batched_or_shared(tmp_path):
 def test_wrong_arrays_are_refused_with_the_cause(tmp_path, arrays, cause):
     with pytest.raises(Refusal, match=cause):
         list(from_arrays(tmp_path, [spec("a", (1, 2)), spec("b", (1, 2), "int32")], **arrays))
+
+
+def test_empty_arrays_and_nan_are_valid_inputs(tmp_path):
+    inputs = [spec("x", (1, 3, 6, 8)), spec("past", (1, "n", 4))]
+    samples = from_arrays(
+        tmp_path, inputs, x=np.full((2, 3, 6, 8), np.nan), past=np.ones((1, 0, 4))
+    )
+    assert len(samples) == 2 and samples[1]["past"].shape == (1, 0, 4)
+    assert np.isnan(samples[1]["x"]).all()
 
 
 @pytest.mark.parametrize("name", ["a.npz", "a.npy", "a.png", "a.zip"])

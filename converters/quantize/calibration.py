@@ -1,0 +1,147 @@
+"""Measures a graph on the user's samples, and prepares it for integers on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from converters.core.graph import Array, Graph, Node, Value
+from converters.quantize import layers, masks
+from converters.quantize.channels import Channels
+from converters.quantize.equalize import equalize
+from converters.quantize.feeds import Feeds
+from converters.quantize.probe import observe
+from converters.quantize.saturation import EVERYTHING, useful_ranges
+from converters.quantize.scales import Range
+from converters.quantize.statistics import Extremes, Histogram
+from converters.quantize.weights import Moments
+
+if TYPE_CHECKING:
+    from converters.conversion import Progress
+    from converters.formats.base import Feed
+
+# Clipping weighs more the fewer values a channel has shown, since its tail is then less well known.
+_CAUTION, _WELL_SEEN = 1.0, 1e6
+_MASK_SAMPLES = 32
+_WIDE_MARGIN = 1.5  # 16 bits have steps to spare, so they leave room for larger values
+
+
+@dataclass
+class Calibration:
+    ranges: dict[Value, Range]
+    means: dict[Node, Array] = field(default_factory=dict)  # of each layer's input patches
+    moments: dict[Node, Moments] = field(default_factory=dict)
+    mask_depth: float = 0.0
+    equalized: int = 0  # tensors
+    peaks: dict[Value, Array] = field(default_factory=dict)  # what equalisation was given
+    source_peaks: dict[str, float] = field(default_factory=dict)  # by the source's tensor names
+
+
+def activations(graph: Graph) -> list[Value]:
+    made = (value for node in graph.nodes for value in node.outputs)
+    return list(filter(layers.is_activation, [*(port.value for port in graph.inputs), *made]))
+
+
+def measure(
+    graph: Graph, feeds: Feeds, progress: Progress, *, bits: int, symmetric: bool, per_channel: bool
+) -> Calibration:
+    """Two passes: one for each channel's size, and one for the ranges once those are equal."""
+    found = Calibration({}, mask_depth=masks.measure_depth(graph, feeds.spread(_MASK_SAMPLES)))
+    masks.soften(graph, found.mask_depth)
+    lows = _measure_peaks(graph, _reporting(feeds, progress, 0), found)
+    factors = equalize(graph, found.peaks, per_channel)
+    limits, found.equalized = useful_ranges(graph), len(factors)
+    for value, factor in factors.items():  # a gate that was opened hides what its reader ignores
+        if value in lows and value not in limits:
+            limits[value] = (float((lows[value] * factor).min()), np.inf)
+
+    histograms = {value: Histogram() for value in activations(graph)}
+    found.moments = _moments_of(graph)
+    for arrays in observe(graph, list(histograms), _reporting(feeds, progress, 1)):
+        seen = dict(zip(histograms, arrays, strict=True))
+        for value, histogram in histograms.items():
+            histogram.add(seen[value])
+        for node, moments in found.moments.items():
+            moments.add(seen[node.inputs[0]])
+    found.means = {node: m.mean() for node, m in found.moments.items() if m.count}
+    whole = _unclipped(graph)
+    for value, histogram in histograms.items():
+        low, high = limit = limits.get(value, EVERYTHING)
+        margin = _WIDE_MARGIN if bits == 16 else 1.0
+        span = max(histogram.low * margin, low), min(histogram.high * margin, high)
+        if bits == 8 and value not in whole:
+            each = histogram.counts.sum() / _channel_count(value)
+            caution = _CAUTION * max(_WELL_SEEN / max(each, 1), 1)
+            span = histogram.best_range(limit, 255, symmetric, caution)
+        found.ranges[value] = span
+    return found
+
+
+def measure_moments(graph: Graph, feeds: Feeds, progress: Progress) -> dict[Node, Moments]:
+    found = _moments_of(graph)
+    for arrays in observe(
+        graph, [node.inputs[0] for node in found], _reporting(feeds, progress, 1)
+    ):
+        for moments, array in zip(found.values(), arrays, strict=True):
+            moments.add(array)
+    return found
+
+
+def _moments_of(graph: Graph) -> dict[Node, Moments]:
+    return {
+        node: Moments(node)
+        for node in graph.nodes
+        if layers.has_weights(node) and node.op != "ConvTranspose" and node.inputs[0].const is None
+    }
+
+
+def _reporting(feeds: Feeds, progress: Progress, passes_done: int) -> Iterator[Feed]:
+    for index, feed in enumerate(feeds):
+        progress("calibrate", (passes_done + index / len(feeds)) / 2)
+        yield feed
+
+
+def _measure_peaks(graph: Graph, feeds: Iterator[Feed], found: Calibration) -> dict[Value, Array]:
+    """Fills in the peaks. Returns each channel's least useful value, where readers saturate."""
+    channels, extremes = Channels(graph), {}
+    for value in activations(graph):
+        kept = {axis for axis, size in enumerate(channels.of(value).shape) if size > 1}
+        if (
+            value.rank == 4
+            and isinstance(value.shape[1], int)
+            and value.made_by("HardSwish", "Mul")
+        ):
+            kept.add(1)  # its gate may yet be opened
+        extremes[value] = Extremes(tuple(axis for axis in range(value.rank) if axis not in kept))
+    for arrays in observe(graph, list(extremes), feeds):
+        for extreme, array in zip(extremes.values(), arrays, strict=True):
+            extreme.add(array)
+    limits, saturating = useful_ranges(graph), {}
+    names = {port.value: port.name for port in graph.inputs}
+    for value, extreme in extremes.items():
+        if name := names.get(value) or (value.origin and value.origin.tensor):
+            found.source_peaks[name] = float(extreme.magnitudes(EVERYTHING).max())
+        limit = limits.get(value, EVERYTHING)
+        peaks = extreme.expected_peaks(limit)
+        if peaks.size > 1 and np.isfinite(peaks).all():
+            found.peaks[value] = peaks
+            if value in limits:
+                saturating[value] = np.maximum(np.minimum(*extreme.lows), limit[0])
+    return saturating
+
+
+def _channel_count(value: Value) -> int:
+    size = value.shape[1 if value.rank > 3 else -1] if value.rank else 1
+    return size if isinstance(size, int) and size else 1
+
+
+def _unclipped(graph: Graph) -> set[Value]:
+    """The inputs, and all from the last layers on: there the rare large values are the answer."""
+    found = {port.value for port in graph.outputs}
+    for node in reversed(graph.nodes):
+        if node.op not in layers.WEIGHT_AXIS and not found.isdisjoint(node.outputs):
+            found.update(node.inputs)
+    return found | {port.value for port in graph.inputs}

@@ -1,0 +1,296 @@
+"""Folds DequantizeLinear -> op -> QuantizeLinear into one op on integer values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from converters.core import evaluate
+from converters.core.graph import Graph, Node, Quant, Value
+from converters.core.ops import FLOAT
+from converters.quantize import layers
+from converters.quantize.placement import CLIPPABLE, constant_range, has_kernel
+from converters.quantize.rules import EXACT_MOVES, SAME_SCALE
+from converters.quantize.scales import (
+    Range,
+    add_node,
+    constant,
+    covering,
+    fixed_quant,
+    restored_as,
+    same_grid,
+    span_of,
+)
+from converters.quantize.sources import symmetric_weights
+from converters.quantize.weights import integer_bias
+
+_FUSED_CLIPS = ((0.0, math.inf), (0.0, 6.0), (-1.0, 1.0))
+
+
+def fold_integers(
+    graph: Graph, ops: Collection[str], fixed_scales: bool = False, general_kernels: bool = False
+) -> Graph:
+    """Each of `ops` that lies between grids becomes an op on values that have `quant` set.
+
+    Its 8-bit values are int8 and its weights symmetric; clips and pad values stay in real units.
+    A QuantizeLinear of an integer value moves it to another grid. Other ops stay float.
+    `general_kernels` take weights with zero points, and can rescale as they pool.
+    """
+    for node in graph.nodes:
+        for subgraph in node.subgraphs:
+            fold_integers(subgraph, ops, fixed_scales, general_kernels)
+    if any(node.op == "DequantizeLinear" for node in graph.nodes):
+        _Folder(graph, ops, fixed_scales, general_kernels).run()
+    return graph
+
+
+def _signed(quant: Quant) -> Quant:
+    kind = quant.zero_point.dtype
+    return restored_as(quant, f"int{8 * kind.itemsize}") if kind.kind == "u" else quant
+
+
+def _bounds(node: Node) -> Range:
+    return (0.0, math.inf) if node.op == "Relu" else (node.attrs["min"], node.attrs["max"])
+
+
+def _data(node: Node) -> list[Value]:
+    """The inputs that hold values, and not indices or sizes."""
+    return node.inputs if node.op in ("Concat", "Max", "Min") else node.inputs[:1]
+
+
+class _Folder:
+    """Every node of the old graph is kept, too. Those that nothing reads are swept at the end."""
+
+    def __init__(
+        self, graph: Graph, ops: Collection[str], fixed_scales: bool, general: bool
+    ) -> None:
+        self.graph, self.ops, self.fixed_scales, self.general = graph, ops, fixed_scales, general
+        self.nodes: list[Node] = []
+        self.stored: dict[Value, Value] = {}  # the integer twin of a real or of a raw value
+        self.source = ""
+        self._moved: dict[Value, list[Value]] = {}
+        self.wanted = self._find_wanted()
+
+    def _find_wanted(self) -> dict[Value, Quant]:
+        """The real values that are only ever read rounded to one grid, and that grid."""
+        asked: dict[Value, list[Quant | None]] = {p.value: [None] for p in self.graph.outputs}
+        wanted = {}
+        for node in reversed(self.graph.nodes):
+            for value in node.outputs:
+                first, *others = asked.get(value, [None])
+                if first and all(other and same_grid(first, other) for other in others):
+                    wanted[value] = first
+            grid = None
+            if node.op == "QuantizeLinear" and node.attrs["quant"].axis is None:
+                grid = _signed(node.attrs["quant"])
+            elif node.op in EXACT_MOVES | {"Relu", "Clip"} and len(node.outputs) == 1:
+                grid = wanted.get(node.output)
+            for value in node.inputs if node.op != "Shape" else ():
+                asked.setdefault(value, []).append(grid)
+        return wanted
+
+    def run(self) -> None:
+        for node in self.graph.nodes:
+            self.source = node.source
+            results = self._fold(node)
+            if results is None:
+                if node.op == "Shape":
+                    node.inputs = [self.stored.get(node.inputs[0], node.inputs[0])]
+                self.nodes.append(node)
+                continue
+            for old, new in zip(node.outputs, results, strict=True):
+                self._stand_in(node, old, new)
+        self.graph.nodes = self.nodes
+        for port in self.graph.outputs:
+            twin = self.stored.get(port.value)
+            port.value = (
+                twin if twin and twin.node and twin.dtype == port.value.dtype else port.value
+            )
+        self.graph.sweep()
+
+    def _stand_in(self, node: Node, old: Value, new: Value) -> None:
+        """From here on, `old` is computed from its integer twin if anything still needs it."""
+        self.stored[old] = new
+        if old.is_weight:
+            self.nodes.append(node)
+            return
+        assert new.quant is not None
+        if old.dtype == FLOAT:
+            old.node = Node("DequantizeLinear", [new], {"quant": new.quant}, [old], node.source)
+            if old.origin and new.node and not new.origin:
+                new.origin, old.origin = old.origin, None
+        else:
+            old.quant = restored_as(new.quant, old.dtype)
+            old.node = Node("QuantizeLinear", [new], {"quant": old.quant}, [old], node.source)
+        self.nodes.append(old.node)
+
+    def _fold(self, node: Node) -> list[Value] | None:
+        if node.op in ("QuantizeLinear", "DequantizeLinear"):
+            result = self._quantize(node) if node.op == "QuantizeLinear" else self._dequantize(node)
+            return result and [result]
+        if not node.inputs or node.output.is_weight:
+            return None
+        if node.output.dtype != FLOAT:
+            return self._move_raw(node)
+        operands = [value for value in node.inputs if value.dtype == FLOAT]
+        if node.op in layers.WEIGHT_AXIS:
+            operands = operands[:2]
+        if not any(value in self.stored and not value.is_weight for value in operands):
+            return None
+        if not all(v in self.stored or (v.const is not None and v.size == 1) for v in operands):
+            return None
+        grid = self.wanted.get(node.output)
+        if node.op in ("Relu", "Clip"):
+            return grid and [self._clip(self._on(node.inputs[0], grid), _bounds(node))]
+        if not has_kernel(node, self.ops):
+            return None
+        if node.op in SAME_SCALE and not (self.general and node.op == "AveragePool"):
+            return self._same_scale(node, grid)
+        return grid and [self._compute(node, grid)]
+
+    def _quantize(self, node: Node) -> Value | None:
+        x, quant = node.inputs[0], node.attrs["quant"]
+        if quant.axis is not None:
+            return None
+        if x in self.stored:
+            return self._on(x, _signed(quant))
+        return self._requantized(x, _signed(quant))
+
+    def _dequantize(self, node: Node) -> Value | None:
+        raw, quant = node.inputs[0], node.attrs["quant"]
+        if raw.const is not None:
+            if raw.dtype.kind == "u":
+                stored = (raw.const ^ (1 << 8 * raw.dtype.itemsize - 1)).view(
+                    f"i{raw.dtype.itemsize}"
+                )
+                return constant(np.asarray(stored), _signed(quant))
+            return constant(raw.const, quant)
+        if quant.axis is not None or raw.dtype.itemsize > 2:
+            return None
+        twin = self.stored.get(raw)
+        if twin and twin.quant and same_grid(twin.quant, _signed(quant)):
+            return twin
+        if twin or (raw.quant and not same_grid(raw.quant, quant)):  # the same integers, read anew
+            raw = add_node(
+                self.nodes, "Transpose", raw, raw.dtype, self.source, perm=tuple(range(raw.rank))
+            )
+        raw.quant = quant
+        return self._requantized(raw, _signed(quant))
+
+    def _move_raw(self, node: Node) -> list[Value] | None:
+        """QOperator models, and the layout pass, move integers between a Q and its DQ."""
+        if node.op not in EXACT_MOVES or not all(value in self.stored for value in _data(node)):
+            return None
+        grids = [self.stored[value].quant for value in _data(node)]
+        grid = grids[0]
+        if not grid or not all(other and same_grid(grid, other) for other in grids):
+            return None
+        attrs = {}
+        if node.op == "Pad":
+            zero = restored_as(grid, node.output.dtype).zero_point[0]
+            attrs["value"] = (node.attrs["value"] - int(zero)) * float(grid.scale[0])
+        inputs = [self.stored[v] if v in _data(node) else v for v in node.inputs]
+        return self._emit(node, inputs, grid, **attrs)
+
+    def _same_scale(self, node: Node, grid: Quant | None) -> list[Value] | None:
+        grids = [q for v in _data(node) if v in self.stored and (q := self.stored[v].quant)]
+        if len(_data(node)) == 1 and (
+            grid or node.op in EXACT_MOVES or node.attrs.get("mode") == "nearest"
+        ):
+            grid = grids[0]
+        if grid is None:
+            return None
+        inputs = [self._on(value, grid) if value.dtype == FLOAT else value for value in node.inputs]
+        if node.op != "Pad":
+            return self._emit(node, inputs, grid)
+        low, high = span_of(grid)
+        return self._emit(node, inputs, grid, value=min(max(node.attrs["value"], low), high))
+
+    def _compute(self, node: Node, grid: Quant) -> Value:
+        if node.op in layers.WEIGHT_AXIS:
+            inputs = self._layer_inputs(node)
+        else:
+            inputs = [self._operand(value, grid) for value in node.inputs]
+        if self.fixed_scales:
+            grid = fixed_quant(node.op, grid.zero_point.dtype) or grid
+        (result,) = self._emit(node, inputs, grid)
+        assert result.node is not None
+        clip = result.node.attrs.pop("clip", None)
+        return self._clip(result, clip) if clip else result
+
+    def _operand(self, value: Value, grid: Quant) -> Value:
+        """A constant gets one scale, of the activations' type, as elementwise kernels need."""
+        twin = self.stored.get(value, value)
+        if twin.const is None or (
+            twin.quant and twin.quant.axis is None and twin.dtype == grid.zero_point.dtype
+        ):
+            return twin
+        real = constant(evaluate.dequantize(twin.const, twin.quant)) if twin.quant else twin
+        dtype = grid.zero_point.dtype
+        return self._on(real, covering(*constant_range(real), dtype, dtype == np.int16))
+
+    def _layer_inputs(self, node: Node) -> list[Value]:
+        x, weights = (self.stored[value] for value in node.inputs[:2])
+        assert x.quant and weights.quant and weights.const is not None
+        stored, quant, axis = weights.const, weights.quant, layers.WEIGHT_AXIS[node.op]
+        if not self.general or quant.axis not in (None, axis):
+            stored, quant = symmetric_weights(stored, quant, axis)
+        bias = np.zeros(stored.shape[axis])
+        if len(node.inputs) > 2:
+            given = self.stored.get(node.inputs[2], node.inputs[2])
+            assert given.const is not None
+            bias = evaluate.dequantize(given.const, given.quant) if given.quant else given.const
+        return [x, constant(stored, quant), constant(*integer_bias(bias, x.quant, quant))]
+
+    def _clip(self, x: Value, bounds: Range) -> Value:
+        """Apply the bounds that the grid does not imply: in the kernel that made `x`, if it can."""
+        grid, maker = x.quant, x.node
+        assert grid is not None
+        (low, high), slack = span_of(grid), 0.51 * float(grid.scale[0])
+        needed = (
+            bounds[0] if bounds[0] > low + slack else -math.inf,
+            bounds[1] if bounds[1] < high - slack else math.inf,
+        )
+        if needed == (-math.inf, math.inf):
+            x.origin = None  # its grid has clipped it, so it now stands for the clip's result
+            return x
+        fused = next((clip for clip in (needed, bounds) if clip in _FUSED_CLIPS), None)
+        if fused and maker and maker.op in CLIPPABLE and "clip" not in maker.attrs:
+            return self._emit(maker, maker.inputs, grid, clip=fused)[0]
+        for op, bound in zip(("Max", "Min"), needed, strict=True):
+            if math.isfinite(bound):
+                limit = self._on(constant(np.full([1] * x.rank, bound, np.float32)), grid)
+                (x,) = self._emit(Node(op, [], {}, [x]), [x, limit], grid)
+        return x
+
+    def _on(self, value: Value, grid: Quant) -> Value:
+        """The value as integers on this grid."""
+        twin = self.stored.get(value, value)
+        if twin.const is None:
+            return self._requantized(twin, grid)
+        real = evaluate.dequantize(twin.const, twin.quant) if twin.quant else twin.const
+        return constant(np.asarray(evaluate.quantize(real, grid)), grid)
+
+    def _requantized(self, x: Value, grid: Quant) -> Value:
+        known = self._moved.setdefault(x, [x])
+        for twin in known:
+            if twin.quant and same_grid(twin.quant, grid):
+                return twin
+        known.append(
+            add_node(
+                self.nodes, "QuantizeLinear", x, grid.zero_point.dtype, self.source, quant=grid
+            )
+        )
+        known[-1].quant = grid
+        return known[-1]
+
+    def _emit(self, like: Node, inputs: list[Value], grid: Quant, **attrs: Any) -> list[Value]:
+        node = Node(like.op, inputs, like.attrs | attrs, [], like.source or self.source)
+        node.outputs = [
+            Value(grid.zero_point.dtype, v.shape, node=node, quant=grid) for v in like.outputs
+        ]
+        self.nodes.append(node)
+        return node.outputs

@@ -1,0 +1,135 @@
+"""Writes a choice of integer nodes into a copy of the graph, as Q/DQ pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from converters.core import evaluate
+from converters.core.graph import Graph, Node, Port, Quant, Value
+from converters.core.ops import FLOAT
+from converters.quantize import layers
+from converters.quantize.calibration import Calibration
+from converters.quantize.placement import Grids, Scheme, constant_range, fused_clips
+from converters.quantize.rules import PRODUCTS, SAME_SCALE
+from converters.quantize.scales import add_node, constant, same_grid
+from converters.quantize.weights import Rounded, integer_bias, round_weights
+
+_LARGEST_BIAS = 2**29  # in steps, which leaves an int32 sum room for the products
+
+
+class Inserter:
+    """Builds any number of variants of one graph. Weights are rounded only once."""
+
+    def __init__(self, graph: Graph, scheme: Scheme, calibration: Calibration) -> None:
+        self.graph, self.scheme, self.calibration = graph, scheme, calibration
+        self._clips = fused_clips(graph)
+        self._rounded: dict[Node, Rounded] = {}
+
+    def rounded(self, node: Node) -> Rounded:
+        if node not in self._rounded:
+            known = self.calibration
+            step = self.scheme.grid(known.ranges.get(node.inputs[0], (0, 255))).scale
+            least = np.abs(layers.bias_of(node)) / (step * _LARGEST_BIAS)
+            self._rounded[node] = round_weights(
+                node,
+                8,
+                self.scheme.per_channel,
+                known.moments.pop(node, None),
+                known.means.get(node),
+                least if self.scheme.dtype.itemsize == 1 else 0.0,
+            )
+        return self._rounded[node]
+
+    def build(self, chosen: Collection[Node], packed: Collection[Node] = ()) -> Graph:
+        """`packed` nodes compute in float, from weights that are stored as int8."""
+        self._chosen, self._around = chosen, self.scheme.rules.placement == "around"
+        self._fused = {clip for node, clip in self._clips.items() if node in chosen}
+        self._grids = Grids(self.graph, chosen, self.scheme, self.calibration.ranges)
+        self._nodes: list[Node] = []
+        self._twins: dict[Value, Value] = {}
+        self._pairs: dict[Value, list[tuple[Quant, Value]]] = {}
+        for node in self.graph.nodes:
+            self._copy(node, node in packed)
+        inputs, outputs = (
+            [Port(port.name, self._twin(port.value), port.perm) for port in ports]
+            for ports in (self.graph.inputs, self.graph.outputs)
+        )
+        result = Graph(inputs, outputs, self._nodes)
+        result.sweep()
+        return result
+
+    def _copy(self, node: Node, packed: bool) -> None:
+        """Copy a node, with its inputs and outputs rounded if it is an integer one."""
+        inputs = [self._twin(value) for value in node.inputs]
+        if node in self._chosen and node not in self._fused:
+            whole = self._around or node.op in PRODUCTS
+            inputs = self._integer_inputs(node) if whole else self._skip(node)
+        elif packed:
+            inputs[1:] = self._weights(node, None)
+        twin = Node(node.op, inputs, dict(node.attrs), [], node.source)
+        twin.outputs = [replace(value, node=twin) for value in node.outputs]
+        self._nodes.append(twin)
+        self._twins.update(zip(node.outputs, twin.outputs, strict=True))
+        if self._around and node in self._chosen and node not in self._clips:
+            for value in filter(layers.is_activation, node.outputs):
+                rounded = self._read(value, self._grids[value], node.source)
+                rounded.origin, self._twins[value].origin = value.origin, None
+                self._twins[value] = rounded
+
+    def _twin(self, value: Value) -> Value:
+        if value not in self._twins:
+            self._twins[value] = replace(value)
+        return self._twins[value]
+
+    def _integer_inputs(self, node: Node) -> list[Value]:
+        if layers.has_weights(node):
+            grid = self._grid(node.inputs[0])
+            return [self._read(node.inputs[0], grid, node.source), *self._weights(node, grid)]
+        shared = self._grids[node.output] if node.op in SAME_SCALE else None
+        return [
+            self._read(value, shared or self._grid(value), node.source)
+            if value.dtype == FLOAT
+            else self._twin(value)
+            for value in node.inputs
+        ]
+
+    def _skip(self, node: Node) -> list[Value]:
+        """A residual sum reads its shortcut as the block did, so that the runtime can fuse it."""
+        return [self._pairs[v][0][1] if v in self._pairs else self._twin(v) for v in node.inputs]
+
+    def _grid(self, value: Value) -> Quant:
+        return (
+            self._grids[value] if value.const is None else self.scheme.grid(constant_range(value))
+        )
+
+    def _read(self, value: Value, grid: Quant, source: str) -> Value:
+        """The value, rounded to a grid."""
+        pairs = self._pairs.setdefault(value, [])
+        for known, rounded in pairs:
+            if same_grid(known, grid):
+                return rounded
+        if value.const is None:
+            dtype = grid.zero_point.dtype
+            stored = add_node(
+                self._nodes, "QuantizeLinear", self._twin(value), dtype, source, quant=grid
+            )
+        else:
+            stored = constant(np.asarray(evaluate.quantize(value.const, grid)))
+        pairs.append((grid, self._real(stored, grid, source)))
+        return pairs[-1][1]
+
+    def _real(self, stored: Value, quant: Quant, source: str) -> Value:
+        return add_node(self._nodes, "DequantizeLinear", stored, FLOAT, source, quant=quant)
+
+    def _weights(self, node: Node, grid: Quant | None) -> list[Value]:
+        rounded = self.rounded(node)
+        weights = self._real(constant(rounded.stored), rounded.quant, node.source)
+        if len(node.inputs) == 2 and node.op == "Linear":
+            return [weights]
+        if grid and self.scheme.rules.integer_bias and self.scheme.dtype.itemsize == 1:
+            stored, quant = integer_bias(rounded.bias, grid, rounded.quant)
+            return [weights, self._real(constant(stored), quant, node.source)]
+        return [weights, constant(rounded.bias.astype(np.float32))]

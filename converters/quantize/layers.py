@@ -1,0 +1,67 @@
+"""What the quantizer needs to know about the ops that carry weights."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from converters.core.graph import Array, Node, Value
+from converters.core.ops import FLOAT
+
+# The axis of the weights that runs along the output channels.
+WEIGHT_AXIS = {"Conv": 0, "ConvTranspose": 1, "Linear": 1}
+
+
+def has_weights(node: Node) -> bool:
+    """Whether this is a convolution or a Linear whose weights and bias are float constants."""
+    return node.op in WEIGHT_AXIS and all(
+        value.const is not None and value.dtype == FLOAT for value in node.inputs[1:]
+    )
+
+
+def is_activation(value: Value) -> bool:
+    return value.const is None and value.dtype == FLOAT
+
+
+def channel_axis(node: Node) -> int:
+    """Of the node's input and of its output."""
+    return node.output.rank - 1 if node.op == "Linear" else 1
+
+
+def weight_matrix(node: Node) -> Array:
+    """The weights as [groups, outputs, inputs, taps], the same for every op."""
+    weights = node.inputs[1].const
+    assert weights is not None
+    if WEIGHT_AXIS[node.op]:
+        weights = weights.swapaxes(0, 1)
+    groups = node.attrs.get("group", 1)
+    return weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
+
+
+def in_weight_order(node: Node, matrix: Array) -> Array:
+    """Undo `weight_matrix`."""
+    shape = node.inputs[1].static_shape
+    if WEIGHT_AXIS[node.op]:
+        return matrix.reshape(shape[1], shape[0], *shape[2:]).swapaxes(0, 1)
+    return matrix.reshape(shape)
+
+
+def bias_of(node: Node) -> Array:
+    bias = node.inputs[2].const if len(node.inputs) > 2 else None
+    channels = int(node.inputs[1].shape[WEIGHT_AXIS[node.op]])
+    return np.zeros(channels, np.float32) if bias is None else bias
+
+
+def multiply_adds(node: Node) -> int:
+    """An estimate for ranking: a dynamic size counts as 1."""
+    if node.op not in WEIGHT_AXIS and node.op != "MatMul":
+        return 0
+    if node.op == "ConvTranspose":
+        return element_count(node.inputs[0].shape) * element_count(node.inputs[1].shape[1:])
+    inner = node.inputs[1].shape[1:] if node.op == "Conv" else node.inputs[0].shape[-1:]
+    return element_count(node.output.shape) * element_count(inner)
+
+
+def element_count(shape: tuple[object, ...]) -> int:
+    return math.prod(size for size in shape if isinstance(size, int))

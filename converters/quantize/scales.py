@@ -1,0 +1,80 @@
+"""The arithmetic of scales and zero points."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from converters.core.graph import Array, Node, Quant, Value
+
+Range: TypeAlias = tuple[float, float]
+
+_NARROWEST = 1e-7  # the span given to a tensor that was always zero
+
+# The ranges that LiteRT's kernels prescribe for these ops' outputs, as (8-bit scale, lowest value).
+_FIXED = {
+    "Sigmoid": (1 / 256, 0.0),
+    "Softmax": (1 / 256, 0.0),
+    "Tanh": (1 / 128, -1.0),
+    "LogSoftmax": (1 / 16, -255 / 16),
+}
+
+
+def per_tensor(scale: float, zero_point: int, dtype: Any) -> Quant:
+    return Quant(np.array([scale], np.float32), np.array([zero_point], dtype))
+
+
+def covering(low: float, high: float, dtype: Any, symmetric: bool) -> Quant:
+    """The finest grid that spans a range and holds zero exactly."""
+    limits = np.iinfo(dtype)
+    low, high = min(low, 0.0), max(high, 0.0)
+    if symmetric:
+        return per_tensor(max(-low, high, _NARROWEST) / limits.max, 0, dtype)
+    scale = max(high - low, _NARROWEST) / (limits.max - limits.min)
+    return per_tensor(scale, limits.min - round(low / scale), dtype)
+
+
+def fixed_quant(op: str, dtype: Any) -> Quant | None:
+    if op not in _FIXED:
+        return None
+    scale, lowest = _FIXED[op]
+    if np.dtype(dtype) == np.int16:
+        return per_tensor((16 if op == "LogSoftmax" else 1) / 32768, 0, dtype)
+    return per_tensor(scale, np.iinfo(dtype).min - round(lowest / scale), dtype)
+
+
+def same_grid(a: Quant, b: Quant) -> bool:
+    return (
+        a.zero_point.dtype == b.zero_point.dtype
+        and np.array_equal(a.scale, b.scale)
+        and np.array_equal(a.zero_point, b.zero_point)
+    )
+
+
+def restored_as(quant: Quant, dtype: Any) -> Quant:
+    """The same 8-bit grid, stored as int8 or as uint8."""
+    shift = np.iinfo(dtype).min - np.iinfo(quant.zero_point.dtype).min
+    zero_point = (quant.zero_point.astype(np.int32) + shift).astype(dtype)
+    return Quant(quant.scale, zero_point, quant.axis, quant.bits)
+
+
+def constant(array: Array, quant: Quant | None = None) -> Value:
+    return Value(array.dtype, array.shape, array, quant=quant)
+
+
+def add_node(
+    nodes: list[Node], op: str, x: Value, dtype: Any, source: str, /, **attrs: Any
+) -> Value:
+    """Append an op that keeps its input's shape. Unlike the builder, this folds no constant."""
+    output = Value(np.dtype(dtype), x.shape)
+    output.node = Node(op, [x], attrs, [output], source)
+    nodes.append(output.node)
+    return output
+
+
+def span_of(quant: Quant) -> Range:
+    """The least and the greatest real value that a grid can hold."""
+    limits, zero = np.iinfo(quant.zero_point.dtype), quant.zero_point.astype(np.float64)
+    low, high = ((bound - zero) * quant.scale for bound in (limits.min, limits.max))
+    return float(low.min()), float(high.max())

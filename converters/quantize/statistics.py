@@ -1,0 +1,81 @@
+"""Running summaries of a tensor. Their size does not grow with the number of samples."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from converters.core.graph import Array
+from converters.quantize.scales import Range
+
+_DROPPED_BITS = 18  # of a float32, which leaves its sign, its exponent and 5 bits of mantissa
+_BINS = 1 << (32 - _DROPPED_BITS)
+_MOST_DOUBT = 100.0
+_SHRINKS = 0.5 ** np.linspace(0, 3, 25)
+
+
+DOUBT = 1.0
+QUANTILE = 0.9
+
+
+class Extremes:
+    """The least and greatest value of each channel, in each half of the samples."""
+
+    def __init__(self, reduced: tuple[int, ...]) -> None:
+        self._axes, self._count = reduced, 0
+        self.lows: list[Any] = [0.0, 0.0]
+        self.highs: list[Any] = [0.0, 0.0]
+
+    def add(self, array: Array) -> None:
+        half, self._count = self._count % 2, self._count + 1
+        low, high = (f(array, self._axes, keepdims=True, initial=0) for f in (np.min, np.max))
+        self.lows[half] = np.fmin(self.lows[half], low)
+        self.highs[half] = np.fmax(self.highs[half], high)
+
+    def magnitudes(self, limits: Range) -> Array:
+        lows, highs = (np.clip(np.broadcast_arrays(*e), *limits) for e in (self.lows, self.highs))
+        return np.maximum(-lows, highs).astype(np.float32)
+
+    def expected_peaks(self, limits: Range) -> Array:
+        """How large each channel may get on other samples: larger, the more the halves differ."""
+        smaller, larger = np.sort(self.magnitudes(limits), axis=0)
+        with np.errstate(all="ignore"):
+            ratios = np.fmin(larger / smaller, _MOST_DOUBT)
+        doubt = np.maximum(ratios, np.quantile(ratios[larger > 0], QUANTILE) if larger.any() else 1)
+        return np.minimum(larger * doubt**DOUBT, larger.max()).astype(np.float32)
+
+
+class Histogram:
+    """Counts by leading float bits: the bins suit any range, so one pass is enough."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros(_BINS, np.int64)
+        self.low = self.high = 0.0
+
+    def add(self, array: Array) -> None:
+        flat = array.ravel()
+        low, high = flat.min(initial=0), flat.max(initial=0)
+        if not np.isfinite(low) or not np.isfinite(high):
+            return self.add(flat[np.isfinite(flat)])
+        self.low, self.high = min(self.low, float(low)), max(self.high, float(high))
+        self.counts += np.bincount(flat.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+
+    def best_range(self, limits: Range, steps: int, symmetric: bool, caution: float) -> Range:
+        """The range with the least squared error, from rounding and from clipping together.
+
+        Values beyond `limits` make no difference to their readers, so they cost nothing to clip.
+        Clipping counts `caution` times, since rare large values tend to be the ones that matter.
+        """
+        low, high = max(self.low, limits[0]), min(self.high, limits[1])
+        (used,) = self.counts.nonzero()
+        middles = (used.astype(np.uint32) << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).view("f")
+        values, counts = middles.astype(np.float64).clip(low, high), self.counts[used]
+        lows, highs = low * _SHRINKS, high * _SHRINKS
+        below = np.square(np.maximum(lows[:, None] - values, 0)) @ counts
+        above = np.square(np.maximum(values - highs[:, None], 0)) @ counts
+        spans = 2 * np.maximum.outer(-lows, highs) if symmetric else np.add.outer(-lows, highs)
+        rounded = counts[(np.abs(values) > 1e-30) & (values > limits[0])].sum()
+        errors = caution * np.add.outer(below, above) + rounded * (spans / steps) ** 2 / 12
+        i, j = np.unravel_index(errors.argmin(), errors.shape)
+        return float(lows[i]), float(highs[j])

@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 
 import onnx
-from converters.interface import TensorSpec
 from onnx import AttributeProto, TensorProto
+
+from converters.interface import TensorSpec
+
+# ONNX Runtime refuses the opset that the onnx package is still developing.
+NEWEST_RUNNABLE_OPSET = onnx.defs.onnx_opset_version() - 1
 
 Body = onnx.GraphProto | onnx.FunctionProto
 

@@ -8,15 +8,15 @@ from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from google.protobuf.message import DecodeError
-
 import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto
+
 from converters.errors import Refusal
 from converters.formats.base import ModelFile
 from converters.formats.onnx import protos
 from converters.hub import Hub
 from converters.intake import companions
-from onnx import TensorProto
 
 if TYPE_CHECKING:
     from converters.options import Options
@@ -33,12 +33,24 @@ _TYPES = {number: name for name, number in TensorProto.DataType.items() if numbe
 
 def read(model: ModelFile, options: Options) -> Hub:
     hub = parse(model.path)
-    if (version := protos.opset(hub.proto)) < OLDEST_OPSET:
+    version = protos.opset(hub.proto)
+    if version < OLDEST_OPSET and any(_is_outdated(node, version) for node in hub.proto.graph.node):
         raise Refusal(
             f"{model.path.name!r} uses ONNX opset {version}, and {OLDEST_OPSET} is the oldest that "
             "can be run. Export it again, or raise its opset with onnx.version_converter."
         )
     return hub
+
+
+def _is_outdated(node: onnx.NodeProto, version: int) -> bool:
+    """Whether the op changed between the model's opset and the oldest that runtimes implement."""
+    if (
+        node.domain
+        or not isinstance(node.op_type, str)
+        or not onnx.defs.has(node.op_type, OLDEST_OPSET)
+    ):
+        return False
+    return onnx.defs.get_schema(node.op_type, OLDEST_OPSET).since_version > version
 
 
 def parse(path: Path) -> Hub:
@@ -51,6 +63,7 @@ def parse(path: Path) -> Hub:
     _check_size(proto, path)
     _check_interface(proto.graph, path)
     _check_tensors(proto, path)
+    _relabel(proto)
     return Hub(proto, path.parent.absolute())
 
 
@@ -58,6 +71,22 @@ def stored_bytes(tensor: TensorProto) -> int:
     itemsize = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
     bits = _PACKED_BITS.get(_TYPES[tensor.data_type], 8 * itemsize)
     return (math.prod(tensor.dims) * bits + 7) // 8
+
+
+def _relabel(proto: onnx.ModelProto) -> None:
+    """onnx.helper stamps an opset that nothing runs yet, even where no op of the model is new."""
+    newest = protos.NEWEST_RUNNABLE_OPSET
+    if protos.opset(proto) != newest + 1:
+        return
+    ops = {
+        node.op_type for body, _ in protos.bodies(proto) for node in body.node if not node.domain
+    }
+    schemas = (onnx.defs.get_schema(op) for op in ops if isinstance(op, str) and onnx.defs.has(op))
+    if all(schema.since_version <= newest for schema in schemas):
+        for owner in (proto, *proto.functions):
+            for entry in owner.opset_import:
+                if entry.domain in ("", "ai.onnx"):
+                    entry.version = newest
 
 
 def _damaged(path: Path, fault: str) -> Refusal:

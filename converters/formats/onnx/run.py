@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 
-import onnx
 from converters.formats.base import Feed, ModelFile, Runner
 from converters.formats.declared import with_saved
 from converters.formats.onnx import protos, session
@@ -59,7 +59,8 @@ class OnnxRunner(Runner):
             for name in filter(None, node.output)
         ]
         external = any(tensor.external_data for tensor in protos.tensors(proto))
-        changed = options.cut_inputs or options.cut_outputs or (external and not stored)
+        mended = external or protos.opset(proto) == protos.NEWEST_RUNNABLE_OPSET
+        changed = options.cut_inputs or options.cut_outputs or (mended and not stored)
         self._by_path = not changed and path.suffix != ".ort"
         self._cuda = options.device == "nvidia" and session.CUDA in ort.get_available_providers()
         self._traced: tuple[frozenset[str], ort.InferenceSession, dict[str, Any]] | None = None
@@ -81,13 +82,21 @@ class OnnxRunner(Runner):
             graph = hub.proto.graph
             added = sorted(set(names) - {value.name for value in graph.output})
             graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
-            self._traced = frozenset(names), session.start_literal(hub), _quantization(hub)
-        _, tracer, quantization = self._traced
+            self._traced = frozenset(names), session.start_literal(hub), quantization(hub)
+        _, tracer, scales = self._traced
         values = _call(tracer, feed, list(names))
-        for name in values.keys() & quantization.keys():
-            scale, zero_point = quantization[name]
+        for name in values.keys() & scales.keys():
+            scale, zero_point = scales[name]
             values[name] = (values[name].astype(np.float32) - zero_point) * scale
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def quant_ranges(self) -> dict[str, tuple[float, float]]:
+        hub = self._read()
+        ranges = {name: _range(*grid) for name, grid in quantization(hub).items()}
+        for node in hub.proto.graph.node:
+            if node.op_type == "DequantizeLinear" and node.input[0] in ranges:
+                ranges[node.output[0]] = ranges[node.input[0]]
+        return ranges
 
     def op_times(self, feed: Feed) -> list[tuple[str, str, float]]:
         calls, suffix = 5, "_kernel_time"
@@ -136,7 +145,13 @@ def _call(started: ort.InferenceSession, feed: Feed, names: list[str]) -> Feed:
     return dict(zip(names, started.run(names, arrays), strict=True))
 
 
-def _quantization(hub: Hub) -> dict[str, tuple[float, float]]:
+def _range(scale: float, zero_point: Any) -> tuple[float, float]:
+    """The type of a zero point is the type of the stored values."""
+    limits = np.iinfo(zero_point.dtype)
+    return (limits.min - int(zero_point)) * scale, (limits.max - int(zero_point)) * scale
+
+
+def quantization(hub: Hub) -> dict[str, tuple[float, Any]]:
     """The scale and zero point of each tensor that is quantized as a whole."""
     graph = hub.proto.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
@@ -148,8 +163,9 @@ def _quantization(hub: Hub) -> dict[str, tuple[float, float]]:
             names = [name for name in node.input[_SCALE_INPUT[node.op_type] :][:2] if name]
             values = [hub.array(constants[name]) for name in names if name in constants]
             if names and len(values) == len(names) and values[0].size == 1:
-                scale, zero_point, *_ = [float(value.item()) for value in values] + [0.0]
-                found[node.output[0]] = scale, zero_point
+                zero_point = values[1].ravel()[0] if len(values) > 1 else np.uint8(0)
+                if zero_point.dtype.kind in "iu":
+                    found[node.output[0]] = float(values[0].item()), zero_point
         elif node.op_type in _KEEPS_SCALE and node.input[0] in found:
             found[node.output[0]] = found[node.input[0]]
     return found

@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 from converters.formats.onnx import protos
 from converters.hub import Hub
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
+ERRORS = (
+    state.Fail,
+    state.InvalidArgument,
+    state.InvalidGraph,
+    state.InvalidProtobuf,
+    state.NotImplemented,
+    state.RuntimeException,
+)
+
 _INTEGER_PRODUCTS = {"QLinearConv", "QLinearMatMul", "QGemm", "ConvInteger", "MatMulInteger"}
+
+
+def cause(error: Exception) -> str:
+    """The runtime's message, without its status code and its place in the source."""
+    noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ [^(]*\([^)]*\)( const)? "
+    return " ".join(re.sub(noise, "", str(error)).split()).rstrip(".")[:1000]
 
 
 def start(

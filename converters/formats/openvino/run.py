@@ -14,12 +14,8 @@ import openvino as ov
 from converters.formats.base import Feed, ModelFile, Runner
 from converters.formats.declared import with_saved
 from converters.formats.openvino import ir
+from converters.formats.openvino.snippet import FULL_PRECISION
 from converters.options import Options
-
-# Left alone, OpenVINO computes in bf16 or fp16 wherever the processor has them.
-FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32"}
-# These keep FakeQuantize and compressed weights out of integer kernels, which approximate them.
-_LITERAL = {"LP_TRANSFORMS_MODE": "NO", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
 
 
 def load(model: ModelFile, options: Options) -> Runner:
@@ -46,9 +42,6 @@ class OpenVinoRunner(Runner):
     def run(self, feed: Feed) -> Feed:
         return self._call(self._default, feed, list(self._ir.outputs))
 
-    def reference(self, feed: Feed) -> Feed:
-        return self._call(self._literal, feed, list(self._ir.outputs))
-
     def tensor_names(self) -> list[str]:
         """Those that depend on an input."""
         varying = {ir.key(port) for port in self._ir.model.inputs}
@@ -64,9 +57,20 @@ class OpenVinoRunner(Runner):
             return {}
         if not self._traced or not set(names) <= set(self._traced[0]):
             ports, listed = self._ir.ports() | self._ir.outputs, list(names)
-            self._traced = listed, self._literal_request([ports[name] for name in listed])
+            results, model = [_result(ports[name]) for name in listed], self._ir.model
+            exposed = ov.Model(results, model.get_sinks(), model.get_parameters())
+            self._traced = listed, self._request(exposed, "CPU", {})
         values = self._call(self._traced[1], feed, self._traced[0])
         return {name: values[name] for name in names}
+
+    def quant_ranges(self) -> dict[str, tuple[float, float]]:
+        ranges = {}
+        for name, port in self._ir.ports().items():
+            if (node := port.get_node()).get_type_name() == "FakeQuantize":
+                low, high = (_stored(bound.get_node()) for bound in node.input_values()[3:])
+                if low is not None and high is not None:
+                    ranges[name] = float(low.min()), float(high.max())
+        return ranges
 
     def op_times(self, feed: Feed) -> list[tuple[str, str, float]]:
         request = self._request(self._ir.model, self._plugin, {"PERF_COUNT": "YES"})
@@ -83,22 +87,6 @@ class OpenVinoRunner(Runner):
     def _default(self) -> ov.InferRequest:
         return self._request(self._ir.model, self._plugin, {})
 
-    @cached_property
-    def _literal(self) -> ov.InferRequest:
-        if self._plugin == "CPU" and not any(map(_is_integer, self._ir.model.get_ops())):
-            return self._default
-        return self._literal_request(self._ir.model.outputs, widen=False)
-
-    def _literal_request(self, ports: list[ov.Output], widen: bool = True) -> ov.InferRequest:
-        model = self._ir.model
-        # The CPU plugin miscomputes some float chains that it fuses with a FakeQuantize. It cannot
-        # fuse across a tensor that is an output.
-        layers = (node for node in model.get_ops() if node.get_type_name() == "FakeQuantize")
-        apart = [node.input_value(0) for node in layers]
-        results = [_result(port, widen) for port in ports] + [_result(port, True) for port in apart]
-        exposed = ov.Model(results, model.get_sinks(), model.get_parameters())
-        return self._request(exposed, "CPU", _LITERAL)
-
     def _request(self, model: ov.Model, plugin: str, settings: dict[str, Any]) -> ov.InferRequest:
         compiled = self._ir.core.compile_model(model, plugin, FULL_PRECISION | settings)
         return compiled.create_infer_request()
@@ -109,16 +97,16 @@ class OpenVinoRunner(Runner):
         return {name: request.get_output_tensor(n).data.copy() for n, name in enumerate(names)}
 
 
-def _is_integer(layer: ov.Node) -> bool:
-    kind = layer.get_type_name()
-    widens = kind == "Convert" and layer.get_input_element_type(0).bitwidth < 16
-    return widens or kind == "FakeQuantize"
+def _stored(node: ov.Node) -> np.ndarray[Any, Any] | None:
+    if node.get_type_name() == "Convert":
+        node = node.input_value(0).get_node()
+    return node.data if node.get_type_name() == "Constant" else None
 
 
-def _result(port: ov.Output, widen: bool) -> ov.op.Result:
+def _result(port: ov.Output) -> ov.op.Result:
     """An fp16 IR is computed in float32, which an output of its own type would round."""
     if port.get_node().get_type_name() == "Result":
         port = port.get_node().input_value(0)
-    if widen and port.get_element_type() == ov.Type.f16:
+    if port.get_element_type() == ov.Type.f16:
         port = ov.opset1.convert(port, "f32").output(0)
     return ov.op.Result(port)

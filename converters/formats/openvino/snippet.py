@@ -2,13 +2,18 @@
 
 from converters.interface import TensorSpec
 
+# Left alone, OpenVINO computes in bf16 or fp16 where the processor has them, and rounds the
+# activations that meet compressed weights to 8 bits.
+FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+
 
 def snippet(path: str, inputs: list[TensorSpec], outputs: list[TensorSpec]) -> str:
     return f"""\
 import openvino
 
-# Without the hint, OpenVINO computes in bf16 or fp16 where the processor has them.
-model = openvino.compile_model({path!r}, "CPU", {{"INFERENCE_PRECISION_HINT": "f32"}})
+# The file was verified with these settings. Without them it may be faster, and less exact.
+settings = {FULL_PRECISION!r}
+model = openvino.compile_model({path!r}, "CPU", settings)
 
 
 def run(feed):

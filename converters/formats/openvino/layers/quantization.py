@@ -17,8 +17,10 @@ def fake_quantize(g: Draft, x: Tensor, *ranges: Tensor, levels: int) -> Tensor:
     if zero_point is None or (low == high).any() or (scale <= 0).any():
         return _formula(g, x, *ranges, top=levels - 1)
     # OpenVINO folds a scale or a shift that came before into the input range. Unfold it.
+    # The shift also keeps each rounding threshold exact where fp16 has moved the ranges, which is
+    # how OpenVINO's own integer kernels compute.
     gain = (out_high - out_low) / (high - low)
-    shift = out_low - low * gain
+    shift = -zero_point * scale - low * gain
     x = x if np.allclose(gain, 1, rtol=1e-6, atol=0) else g.Mul(x, gain)
     x = x if (abs(shift) < 1e-4 * scale).all() else g.Add(x, shift)
     return _quantize_dequantize(g, x, Grid(scale, zero_point), levels)

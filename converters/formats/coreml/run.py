@@ -1,0 +1,82 @@
+"""Run a Core ML package: in Core ML on macOS, and by replay elsewhere."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from converters.formats.base import Feed, ModelFile, Runner
+from converters.formats.coreml.library import ct
+from converters.formats.coreml.replay import Replay
+from converters.interface import METADATA_KEY, Provenance, TensorSpec
+from converters.options import Options
+
+_FEATURES = ct.proto.FeatureTypes_pb2
+_ARRAY_TYPES = {"DOUBLE": "float64", "FLOAT32": "float32", "FLOAT16": "float16", "INT32": "int32"}
+
+
+def load(model: ModelFile, options: Options) -> Runner:
+    return CoreMlRunner(model)
+
+
+class CoreMlRunner(Runner):
+    def __init__(self, model: ModelFile) -> None:
+        self.replayed = sys.platform != "darwin"
+        self.runtime = f"coremltools {ct.__version__}" if self.replayed else "Core ML"
+        self.device = "CPU" if self.replayed else "chosen by Core ML"
+        self._model = ct.models.MLModel(str(model.path), skip_model_load=self.replayed)
+        described = self._model.get_spec().description
+        stored = dict(described.metadata.userDefined).get(METADATA_KEY)
+        self.provenance = Provenance.model_validate_json(stored) if stored else None
+        saved = [*self.provenance.inputs, *self.provenance.outputs] if self.provenance else []
+        known = {spec.key or spec.name: spec for spec in saved}
+        self.inputs = [_spec(feature, known) for feature in described.input]
+        self.outputs = [_spec(feature, known) for feature in described.output]
+        self._images = {f.name for f in described.input if f.type.HasField("imageType")}
+
+    def run(self, feed: Feed) -> Feed:
+        keys = [spec.key or spec.name for spec in self.outputs]
+        results = (
+            self._replay.run(self._keyed(feed), keys) if self.replayed else self._predict(feed)
+        )
+        return {spec.name: results[key] for spec, key in zip(self.outputs, keys, strict=True)}
+
+    def tensor_names(self) -> list[str]:
+        operations = self._replay.function.operations
+        return [x.name for op in operations if op.op_type != "const" for x in op.outputs]
+
+    def trace(self, feed: Feed, names: Collection[str]) -> Feed:
+        return self._replay.run(self._keyed(feed), list(names))
+
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self._model)
+
+    def _keyed(self, feed: Feed) -> Feed:
+        return {s.key or s.name: np.asarray(feed[s.name], s.dtype) for s in self.inputs}
+
+    def _predict(self, feed: Feed) -> Feed:
+        from PIL import Image
+
+        given: dict[str, Any] = self._keyed(feed)
+        for key in self._images:
+            pixels = given[key][0].round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
+            given[key] = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        return self._model.predict(given)
+
+
+def _spec(feature: Any, known: dict[str, TensorSpec]) -> TensorSpec:
+    if feature.type.HasField("imageType"):
+        image = feature.type.imageType
+        colour = _FEATURES.ImageFeatureType.ColorSpace.Name(image.colorSpace)
+        shape, dtype = [1, 3 if len(colour) == 3 else 1, image.height, image.width], "float32"
+    else:
+        array = feature.type.multiArrayType
+        element = _FEATURES.ArrayFeatureType.ArrayDataType.Name(array.dataType)
+        shape, dtype = list(array.shape), _ARRAY_TYPES[element]
+    spec = known.get(feature.name) or TensorSpec(name=feature.name, shape=[], dtype=dtype)
+    return spec.model_copy(update={"shape": shape, "dtype": dtype})

@@ -1,0 +1,97 @@
+"""The ONNX model that the ONNX, OpenVINO and TensorRT writers start from.
+
+There are two ways to it. The direct one keeps the source's own ops, also those that cannot be
+lowered. The one through the core graph can quantize and can move axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from converters.errors import Refusal, Unsupported
+from converters.formats.onnx import protos
+from converters.hub import Hub
+from converters.interface import Provenance, TensorOrigin
+from converters.quantize import Rules, quantize
+
+if TYPE_CHECKING:
+    from converters.conversion import Conversion
+    from converters.core.graph import Graph
+
+T = TypeVar("T")
+
+# Their readers wrap every convolution in transposes, which only the core graph's pass removes.
+_CHANNELS_LAST_SOURCES = ("saved_model", "pb", "keras", "h5", "litert")
+
+
+@dataclass
+class Staged:
+    hub: Hub
+    provenance: Provenance
+
+
+def as_it_is(hub: Hub, source: Hub) -> Staged:
+    """A model whose tensors equal those of the same name in `source`."""
+    graph = hub.proto.graph
+    names = {name for node in source.proto.graph.node for name in node.output}
+    kept = [name for node in graph.node for name in node.output if name and name in names]
+    provenance = Provenance(
+        inputs=[*map(protos.spec, protos.real_inputs(graph))],
+        outputs=[*map(protos.spec, graph.output)],
+        tensors={name: TensorOrigin(source=name) for name in kept},
+    )
+    return Staged(hub, provenance)
+
+
+def channels_first(job: Conversion) -> Graph:
+    """The core graph without needless transposes, and with the layout that was asked for."""
+    from converters import passes
+
+    return passes.channels_first(job.core(), job.options.layout)
+
+
+def lowered(job: Conversion, rules: Rules | None) -> Staged:
+    """Without `rules`, the writer gives the precision itself."""
+    from converters.core.export import to_onnx
+    from converters.core.naming import Names, provenance
+
+    graph = quantize(channels_first(job), job, rules) if rules else channels_first(job)
+    names = Names(graph)
+    return Staged(Hub(to_onnx(graph, names), job.folder), provenance(graph, names))
+
+
+def needs_core(job: Conversion) -> bool:
+    options = job.options
+    requantized = options.dequantize or options.io_type != "float" or bool(options.keep_float)
+    return requantized or options.layout == "channels_first"
+
+
+def either_way(
+    job: Conversion,
+    direct: Callable[[], T],
+    through_core: Callable[[], T],
+    *,
+    prefer_core: bool = False,
+) -> T:
+    """Take the way that suits the source and, if that one is closed, the other.
+
+    Each function raises `Unsupported` where the target declines the result.
+    """
+    core_first = prefer_core or job.source.format in _CHANNELS_LAST_SOURCES
+    first, second = (through_core, direct) if core_first else (direct, through_core)
+    try:
+        return first()
+    except Unsupported as declined:
+        if core_first:
+            raise
+        reason = str(declined)
+    except Refusal as refusal:
+        if not (core_first and refusal.blockers):
+            raise
+        reason = f"{refusal.blockers[0].op} cannot be lowered"
+    result = second()
+    done = "The source's own ops were kept" if core_first else "The ops were made simpler"
+    job.notes.append(f"{done}, because {reason}.")
+    return result

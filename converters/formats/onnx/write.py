@@ -1,0 +1,85 @@
+"""Write simplified, standard ONNX."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from converters.errors import Refusal, Unsupported
+from converters.formats.base import ModelFile, Written
+from converters.formats.onnx import opsets, protos, save, staging
+from converters.formats.onnx.simplify import refuse_custom_ops, simplify
+from converters.hub import Hub
+from converters.interface import METADATA_KEY
+from converters.quantize import Rules
+
+if TYPE_CHECKING:
+    from converters.conversion import Conversion
+
+RULES = Rules(activations="uint8", half="typed")
+
+Fit = Callable[[Hub], Hub]  # suits a model to its target, or raises Unsupported
+
+
+def write(job: Conversion) -> Written:
+    return write_onnx(job, "onnx", RULES, lambda hub: at_opset(hub, job.options.opset))
+
+
+def at_opset(hub: Hub, opset: int | None) -> Hub:
+    try:
+        return opsets.convert(hub, opset) if opset else hub
+    except Unsupported as reason:
+        raise Unsupported(f"opset {opset} cannot express the model: {reason}") from reason
+
+
+def write_onnx(
+    job: Conversion, format: str, rules: Rules, fit: Fit, *, prefer_core: bool = False
+) -> Written:
+    _check_opset(job.options.opset)
+    refuse_custom_ops(job.hub.proto)
+    with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
+
+        def direct() -> staging.Staged:
+            return staging.as_it_is(fit(simplify(job.hub, Path(scratch))), job.hub)
+
+        def through_core() -> staging.Staged:
+            staged = staging.lowered(job, rules)
+            if save.is_large(staged.hub.proto):  # ONNX's tools serialise the model that they get
+                staged.hub = save.save(staged.hub, Path(scratch, "lowered.onnx"))
+            return staging.Staged(fit(staged.hub), staged.provenance)
+
+        try:
+            if job.options.precision != "fp32" or staging.needs_core(job):
+                staged = through_core()
+            else:
+                staged = staging.either_way(job, direct, through_core, prefer_core=prefer_core)
+        except Unsupported as reason:
+            raise Refusal(
+                f"The model cannot be written, because {reason}. Choose a newer --opset or "
+                "none, or leave that node out with --cut-outputs."
+            ) from reason
+        job.progress("write", 0)
+        proto, provenance = staged.hub.proto, staged.provenance
+        provenance.precision = job.options.precision
+        kept = [entry for entry in job.hub.proto.metadata_props if entry.key != METADATA_KEY]
+        proto.ClearField("metadata_props")
+        proto.metadata_props.extend(kept)
+        proto.metadata_props.add(key=METADATA_KEY, value=provenance.model_dump_json())
+        save.save(staged.hub, job.folder / "model.onnx")
+    job.details["onnx"] = {
+        "opset": protos.opset(proto),
+        "nodes": len(proto.graph.node),
+        "source_nodes": len(job.hub.proto.graph.node),
+    }
+    model = ModelFile(format, job.folder / "model.onnx")
+    return Written(model, provenance.inputs, provenance.outputs)
+
+
+def _check_opset(opset: int | None) -> None:
+    if opset and opset > protos.NEWEST_RUNNABLE_OPSET:
+        raise Refusal(
+            f"ONNX Runtime does not run opset {opset}. "
+            f"Choose {protos.NEWEST_RUNNABLE_OPSET} or lower."
+        )

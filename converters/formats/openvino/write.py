@@ -1,0 +1,101 @@
+"""Write OpenVINO IR, by way of OpenVINO's own ONNX reader."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import onnx
+import openvino as ov
+
+from converters.errors import Refusal, Unsupported
+from converters.formats.base import ModelFile, Written
+from converters.formats.declared import with_saved
+from converters.formats.onnx import protos, save, staging
+from converters.formats.onnx.simplify import refuse_custom_ops
+from converters.formats.openvino import ir
+from converters.hub import Hub
+from converters.interface import METADATA_KEY, Provenance, TensorOrigin
+from converters.quantize import Rules
+
+if TYPE_CHECKING:
+    from converters.conversion import Conversion
+
+RULES = Rules(placement="inputs", integer_bias=False)
+
+Converted = tuple[ov.Model, Provenance]
+
+
+def write(job: Conversion) -> Written:
+    options = job.options
+    is_float = options.precision in ("fp32", "fp16") and not staging.needs_core(job)
+    with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
+        if is_float and job.source.format == "openvino" and not options.fold_preprocessing:
+            source = ir.Ir(job.source.path, options)  # it owns the weights, until they are saved
+            model, provenance = source.model, _unchanged(source)
+        else:
+            model, provenance = _from_onnx(job, Path(scratch), is_float)
+        job.progress("write", 0)
+        provenance.precision = options.precision
+        _name_interface(model, provenance)
+        model.set_rt_info(provenance.model_dump_json(), METADATA_KEY)
+        path = job.folder / "model.xml"
+        ov.save_model(model, path, compress_to_fp16=options.precision == "fp16")
+    return Written(ModelFile("openvino", path), provenance.inputs, provenance.outputs)
+
+
+def _unchanged(source: ir.Ir) -> Provenance:
+    return Provenance(
+        inputs=[ir.spec(name, port) for name, port in source.inputs.items()],
+        outputs=[ir.spec(name, port) for name, port in source.outputs.items()],
+        tensors={name: TensorOrigin(source=name) for name in source.names.values()},
+    )
+
+
+def _from_onnx(job: Conversion, scratch: Path, is_float: bool) -> Converted:
+    refuse_custom_ops(job.hub.proto)
+    nodes = [node for body, _ in protos.bodies(job.hub.proto) for node in body.node]
+    # OpenVINO's reader lacks most integer ops, and the core graph has them all as Q/DQ.
+    integer = any(node.op_type.startswith(("QLinear", "QGemm")) for node in nodes)
+
+    def direct() -> Converted:
+        copy = onnx.ModelProto()
+        copy.CopyFrom(job.hub.proto)
+        return _convert(staging.as_it_is(Hub(copy, job.hub.folder), job.hub), scratch / "direct")
+
+    def through_core() -> Converted:
+        only_half = is_float and job.options.precision == "fp16"
+        return _convert(staging.lowered(job, None if only_half else RULES), scratch / "lowered")
+
+    try:
+        if not is_float:
+            return through_core()
+        return staging.either_way(job, direct, through_core, prefer_core=integer)
+    except Unsupported as reason:
+        raise Refusal(
+            f"The model cannot be written, because {reason}. Fix its input sizes with --shape, "
+            "or leave that node out with --cut-outputs."
+        ) from reason
+
+
+def _convert(staged: staging.Staged, path: Path) -> Converted:
+    save.save(staged.hub, path.with_suffix(".onnx"))
+    try:
+        model = ov.convert_model(path.with_suffix(".onnx"))
+    except Exception as error:  # its failures share no narrower type
+        raise Unsupported(f"OpenVINO's reader declines it ({ir.cause(error)[:400]})") from error
+    if any(port.get_partial_shape().rank.is_dynamic for port in model.outputs):
+        raise Unsupported("OpenVINO cannot tell the rank of an output")
+    return model, staged.provenance
+
+
+def _name_interface(model: ov.Model, provenance: Provenance) -> None:
+    """Simplification leaves several names on a tensor, and any of them could be the one shown."""
+    names = {name for node in model.get_ops() for port in node.outputs() for name in port.names}
+    provenance.tensors = {k: v for k, v in provenance.tensors.items() if k in names}
+    for ports, specs in ((model.inputs, provenance.inputs), (model.outputs, provenance.outputs)):
+        for port, saved in zip(ports, specs, strict=True):
+            port.get_tensor().set_names({saved.name})
+        found = [ir.spec(saved.name, port) for port, saved in zip(ports, specs, strict=True)]
+        specs[:] = with_saved(found, specs)

@@ -1,0 +1,38 @@
+"""Run a TensorRT result: its engine on an NVIDIA GPU, or else its ONNX file in ONNX Runtime."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from converters.formats.base import Feed, ModelFile, Runner
+from converters.formats.onnx.run import OnnxRunner
+from converters.options import Options
+
+
+def load(model: ModelFile, options: Options) -> Runner:
+    replay = Replay(model.path, options)
+    plan = model.path.with_suffix(".engine")
+    return EngineRunner(plan, replay) if options.device == "nvidia" and plan.is_file() else replay
+
+
+class Replay(OnnxRunner):
+    """The graph as it is written: ONNX Runtime's own integer fusions are not TensorRT's."""
+
+    replayed = True
+
+    def run(self, feed: Feed) -> Feed:
+        return self.reference(feed)
+
+
+class EngineRunner(Runner):
+    def __init__(self, plan: Path, described: Runner) -> None:
+        from converters.formats.tensorrt import engine
+
+        self.runtime, self.device = f"TensorRT {engine.VERSION}", engine.gpu_name()
+        self.inputs, self.outputs = described.inputs, described.outputs
+        self.provenance = described.provenance
+        names = ([spec.name for spec in specs] for specs in (self.inputs, self.outputs))
+        self._engine = engine.Engine(plan, *names)
+
+    def run(self, feed: Feed) -> Feed:
+        return self._engine.run(feed)

@@ -1,0 +1,89 @@
+"""Write the ONNX that TensorRT takes and, on an NVIDIA worker, build its engine."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from converters.errors import Refusal
+from converters.formats.base import Written
+from converters.formats.onnx import protos
+from converters.formats.onnx.write import at_opset, write_onnx
+from converters.formats.tensorrt import limits, profiles
+from converters.hub import Hub
+from converters.quantize import Rules
+
+if TYPE_CHECKING:
+    from converters.conversion import Conversion
+
+RULES = Rules(placement="inputs", symmetric=True, integer_bias=False, half="typed")
+INSTALL = "pip install tensorrt cuda-python"
+
+
+def write(job: Conversion) -> Written:
+    options = job.options
+    if options.opset and not limits.OLDEST_OPSET <= options.opset <= limits.NEWEST_OPSET:
+        raise Refusal(
+            f"TensorRT reads opsets {limits.OLDEST_OPSET} to {limits.NEWEST_OPSET}. "
+            "Choose one of those, or leave --opset out."
+        )
+    # With a range, --shape is the size to tune for, and the input stays dynamic.
+    ranged = {*options.min_shape, *options.max_shape}
+    fixed = {name: sizes for name, sizes in options.shape.items() if name not in ranged}
+    if fixed != options.shape:
+        job = dataclasses.replace(job, options=options.model_copy(update={"shape": fixed}))
+
+    def fit(hub: Hub) -> Hub:
+        usual = min(max(protos.opset(hub.proto), limits.OLDEST_OPSET), limits.USUAL_OPSET)
+        limits.check(hub)
+        return at_opset(hub, options.opset or usual)
+
+    ops = {node.op_type for body, _ in protos.bodies(job.hub.proto) for node in body.node}
+    quantized = any(op.endswith("uantizeLinear") or op.startswith("QLinear") for op in ops)
+    written = write_onnx(job, "tensorrt", RULES, fit, prefer_core=quantized)
+    found = profiles.profiles(written.inputs, options)
+    known = {name: profile for name, profile in found.items() if profile}
+    details = {
+        "profiles": {name: profile._asdict() for name, profile in known.items()},
+        "command": profiles.trtexec(known),
+        "engine_built": False,
+    }
+    job.details["tensorrt"] = details
+    open_sizes = sorted(found.keys() - known.keys())
+    if options.device == "nvidia":
+        details |= _build(job, written.model.path, known, open_sizes)
+        return written
+    job.notes.append(
+        "No TensorRT engine was built, since the job did not run on an NVIDIA GPU. "
+        f"Build it where it will run: {details['command']}"
+    )
+    if open_sizes:
+        job.notes.append(f"Add --minShapes, --optShapes and --maxShapes for {open_sizes} to that.")
+    return written
+
+
+def _build(
+    job: Conversion, path: Path, known: dict[str, profiles.Profile], open_sizes: list[str]
+) -> dict[str, object]:
+    if open_sizes:
+        raise Refusal(
+            f"An engine needs a range of sizes for {open_sizes}. Give --shape, or --min-shape "
+            "and --max-shape."
+        )
+    if not all(importlib.util.find_spec(name) for name in ("tensorrt", "cuda")):
+        raise Refusal(
+            f"Building an engine needs TensorRT. Install it with: {INSTALL}. "
+            "Or leave out --device nvidia, to get the ONNX file alone."
+        )
+    from converters.formats.tensorrt import engine
+
+    job.progress("build", 0)
+    gpu = engine.gpu_name()
+    engine.build(path, path.with_suffix(".engine"), known)
+    job.notes.append(
+        f"A TensorRT {engine.VERSION} engine was built on {gpu}. It runs only with that version "
+        "and that kind of GPU; elsewhere, build another from model.onnx."
+    )
+    return {"engine_built": True, "version": engine.VERSION, "gpu": gpu}

@@ -65,17 +65,25 @@ CASES = {
     "conv_3d_grouped": conv("group=2", (6, 2, 2, 2, 2), "float[1,4,3,6,5] x"),
     "grouped": conv("group=2, pads=[0,1,2,0]", (6, 2, 3, 2)),
     "dilated": conv("dilations=[2,3], pads=[2,3,2,3]", (5, 4, 3, 3)),
-    "dilated_strided": conv("dilations=[2,2], strides=[2,3], pads=[2,2,2,2]", (5, 4, 3, 3), refused=H5),
+    "dilated_strided": conv(
+        "dilations=[2,2], strides=[2,3], pads=[2,2,2,2]", (5, 4, 3, 3), refused=H5
+    ),
     "depthwise": conv("group=4, strides=[2,2], pads=[1,0,1,1]", (8, 1, 3, 3)),
     "depthwise_dilated": conv("group=4, dilations=[2,3], pads=[2,3,2,3]", (4, 1, 3, 3), DYNAMIC),
     "depthwise_uneven": conv("group=4, strides=[1,2], pads=[1,1,1,1]", (4, 1, 3, 3), refused=H5),
     "deconv": deconv("strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]", (4, 3, 3, 3)),
     "deconv_even": deconv("strides=[2,2], pads=[1,1,1,1]", (4, 3, 4, 4), DYNAMIC),
     "deconv_gaps": deconv("strides=[3,2], output_padding=[1,1]", (4, 3, 2, 3)),
-    "deconv_3d": deconv("strides=[1,2,2]", (4, 3, 2, 2, 2), "float[1,4,3,6,5] x", refused=("tfjs",)),
-    "max_pool": Case("y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)", refused=H5),
+    "deconv_3d": deconv(
+        "strides=[1,2,2]", (4, 3, 2, 2, 2), "float[1,4,3,6,5] x", refused=("tfjs",)
+    ),
+    "max_pool": Case(
+        "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)", refused=H5
+    ),
     "stem": Case("r = Relu(x)  y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(r)"),
-    "average_pool": Case("y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)", refused=H5),
+    "average_pool": Case(
+        "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)", refused=H5
+    ),
     "nearest": resize("nearest", "asymmetric", (14, 30)),
     "nearest_odd": resize("nearest", "asymmetric", (9, 4), refused=H5),
     "nearest_centres": resize("nearest", "half_pixel", (9, 4)),
@@ -91,7 +99,10 @@ CASES = {
         weights={"a": (4, 1, 1)},
     ),
     "functions": chain(
-        *(f"{op}(x)" for op in ("Abs", "Neg", "Sin", "Cos", "Atan", "Erf", "Floor", "Ceil", "Round")),
+        *(
+            f"{op}(x)"
+            for op in ("Abs", "Neg", "Sin", "Cos", "Atan", "Erf", "Floor", "Ceil", "Round")
+        ),
         *("Sign(x)", "Sqrt(t0)", "Log(t0)", "Reciprocal(t10)", 'Gelu<approximate="tanh">(x)'),
         *("Clip(x, low, high)", "Pow(t0, x)", "Max(x, t2)", "Min(x, high)", "Div(x, t11)"),
         weights={"low": np.float32(-0.5), "high": np.float32(0.7)},
@@ -119,9 +130,14 @@ CASES = {
         weights={"axes": ints(1, 3)},
         refused=H5,
     ),
-    "arg": Case("a = ArgMax<axis=1>(x)  b = ArgMin<axis=2>(x)  y = Add(a, b)", refused=H5, result="int64"),
+    "arg": Case(
+        "a = ArgMax<axis=1>(x)  b = ArgMin<axis=2>(x)  y = Add(a, b)", refused=H5, result="int64"
+    ),
     "cumsum": chain(
-        "CumSum(x, a)", "CumSum<exclusive=1, reverse=1>(x, a)", weights={"a": np.int64(2)}, refused=H5
+        "CumSum(x, a)",
+        "CumSum<exclusive=1, reverse=1>(x, a)",
+        weights={"a": np.int64(2)},
+        refused=H5,
     ),
     "top_k": Case("v, y = TopK<axis=2>(x, k)", weights={"k": ints(3)}, refused=H5, result="int64"),
     "classifier": Case(
@@ -144,7 +160,12 @@ CASES = {
     "shuffle": Case(
         "c = Conv(x, w)  a, b = Split<axis=1, num_outputs=2>(c)  j = Concat<axis=1>(b, a)"
         "  r = Reshape(j, five)  t = Transpose<perm=[0,2,1,3,4]>(r)  s = Reshape(t, four)  y = Conv(s, v)",
-        weights={"w": (6, 4, 1, 1), "v": (3, 6, 1, 1), "five": ints(2, 2, 3, 7, 10), "four": ints(2, 6, 7, 10)},
+        weights={
+            "w": (6, 4, 1, 1),
+            "v": (3, 6, 1, 1),
+            "five": ints(2, 2, 3, 7, 10),
+            "four": ints(2, 6, 7, 10),
+        },
     ),
     "slice": Case(
         "y = Slice(x, a, b, axes, steps)",
@@ -159,14 +180,20 @@ CASES = {
         refused=KERAS,
     ),
     "pads": chain(
-        "Pad(x, p)", "Pad(x, p, v)", 'Pad<mode="reflect">(x, p)', 'Pad<mode="edge">(x, p)',
+        "Pad(x, p)",
+        "Pad(x, p, v)",
+        'Pad<mode="reflect">(x, p)',
+        'Pad<mode="edge">(x, p)',
         weights={"p": ints(0, 0, 1, 2, 0, 1, 0, 3), "v": np.float32(1.5)},
         refused=H5,
     ),
     "embedding": Case("y = Gather(table, x)", "int64[N,H] x", {"table": (9, 5)}, refused=H5),
-    "gather_nd": Case("y = GatherND(x, i)", weights={"i": ints([[1, 2], [0, 3]], [[1, 0], [1, 1]])}, refused=H5),
+    "gather_nd": Case(
+        "y = GatherND(x, i)", weights={"i": ints([[1, 2], [0, 3]], [[1, 0], [1, 1]])}, refused=H5
+    ),
     "scatter": chain(
-        "ScatterND(x, i, u)", 'ScatterND<reduction="add">(x, i, u)',
+        "ScatterND(x, i, u)",
+        'ScatterND<reduction="add">(x, i, u)',
         weights={"i": ints([1, 2], [0, 3]), "u": (2, 7, 10)},
         refused=H5,
     ),
@@ -203,5 +230,7 @@ CASES = {
         weights=QUANTIZED,
         refused=H5,
     ),
-    "integer_output": Case("y = QuantizeLinear(x, s, z)", weights=QUANTIZED, refused=H5, result="uint8"),
-}  # fmt: skip
+    "integer_output": Case(
+        "y = QuantizeLinear(x, s, z)", weights=QUANTIZED, refused=H5, result="uint8"
+    ),
+}

@@ -1,4 +1,4 @@
-"""Gathers the core ops that one Keras layer computes, so that the model reads as one would write it.
+"""Gathers the core ops that one Keras layer computes, as a person would write the model.
 
 The result has two ops that only the Keras writer knows: Silu and LayerNorm.
 """

@@ -18,8 +18,7 @@ from converters.interface import Provenance
 keras = keras_on_tensorflow()
 
 FORMS = forms.FORMS | moving_forms.FORMS | weighted_forms.FORMS
-# Keras walks a model recursively as it loads it, within Python's default limit of 1,000 calls.
-MAX_DEPTH = 900
+MAX_DEPTH = 400  # layers that Keras may walk recursively; Python stops at 1,000 calls
 NO_LAYER = "no built-in Keras layer does this, and .h5 holds nothing else"
 
 
@@ -114,9 +113,18 @@ class ModelWriter(Emitter[Any]):
     def _name(self, kind: str) -> str:
         return self.unique(f"{self._node.source}_{kind}" if self._node else kind)
 
-    def output(self, value: Value, name: str) -> Any:
-        x = self.typed(self._symbolic(self.tensors[value]), value.dtype)
-        return keras.layers.Identity(name=name, dtype=value.dtype.name)(x)
+    def outputs(self, names: Sequence[str]) -> list[Any]:
+        values = [port.value for port in self.graph.outputs]
+        results = [self.typed(self._symbolic(value), value.dtype) for value in values]
+        # Keras loads a model by a recursive walk from its outputs, which overflows in a deep one.
+        # A layer that lists tensors from along the way makes it take that walk in short stretches.
+        if waypoints := _waypoints(results):
+            passage = keras.layers.Identity(name=self.unique("waypoints"), autocast=False)
+            results[0] = passage([*waypoints, results[0]])[-1]
+        return [
+            keras.layers.Identity(name=name, dtype=x.dtype)(x)
+            for name, x in zip(names, results, strict=True)
+        ]
 
 
 def sizes_of(value: Value) -> tuple[int | None, ...]:
@@ -136,17 +144,11 @@ def write_model(graph: Graph, layers_only: bool) -> tuple[Any, Provenance]:
             "Some of this model's ops have no form in this Keras format.", writer.blockers
         )
     try:
-        named = zip(graph.outputs, keys[len(inputs) :], strict=True)
-        outputs = [writer.output(port.value, key) for port, key in named]
+        outputs = writer.outputs(keys[len(inputs) :])
     except Unsupported as error:
         raise Refusal(
             "An output is a constant, which .h5 cannot hold. Convert to keras."
         ) from error
-    if (depth := _depth(outputs)) > MAX_DEPTH:
-        raise Refusal(
-            f"This model would be {depth} Keras layers deep, and Keras loads at most about "
-            f"{MAX_DEPTH}. Convert to saved_model, which keras.layers.TFSMLayer can wrap."
-        )
     model = keras.Model(_sole(inputs), _sole(outputs), name="model")
     return model, _provenance(writer, {step.name for step in model.operations}, keys)
 
@@ -155,17 +157,23 @@ def _sole(tensors: list[Any]) -> Any:
     return tensors[0] if len(tensors) == 1 else tensors
 
 
-def _depth(outputs: list[Any]) -> int:
-    """The longest chain of layers that leads to these tensors."""
+def _waypoints(outputs: list[Any]) -> list[Any]:
+    """Tensors, earliest first, between which no chain of layers is longer than MAX_DEPTH."""
     depths: dict[Any, int] = {}
-    pending = [tensor._keras_history.operation for tensor in outputs]
+    pending, waypoints = list(outputs), []
     while pending:
-        parents = [x._keras_history.operation for x in pending[-1]._inbound_nodes[0].input_tensors]
-        if waiting := [parent for parent in parents if parent not in depths]:
+        step = pending[-1]._keras_history.operation
+        parents = step._inbound_nodes[0].input_tensors
+        if waiting := [x for x in parents if x._keras_history.operation not in depths]:
             pending += waiting
-        else:
-            depths[pending.pop()] = 1 + max((depths[parent] for parent in parents), default=0)
-    return max(depths.values())
+            continue
+        tensor = pending.pop()
+        if step not in depths:
+            depths[step] = 1 + max((depths[x._keras_history.operation] for x in parents), default=0)
+            if depths[step] == MAX_DEPTH:
+                depths[step] = 0
+                waypoints.append(tensor)
+    return waypoints
 
 
 def _provenance(writer: ModelWriter, steps: set[str], keys: list[str]) -> Provenance:

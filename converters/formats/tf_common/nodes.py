@@ -73,7 +73,7 @@ _SETTERS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class Nodes:
-    """A graph under construction. Const nodes hold no values yet: each format stores them its way."""
+    """A graph under construction. Const nodes stay empty: each format stores values its way."""
 
     def __init__(self) -> None:
         self.proto = GraphDef()

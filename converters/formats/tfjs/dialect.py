@@ -12,20 +12,19 @@ from converters.formats.tf_common.nodes import Nodes, Tensor, type_code
 from converters.formats.tf_common.topology import node_name
 
 # The ops that we may write, each checked against the op list of tfjs-converter 4.22.
-OPS = frozenset(
-    """
-    Placeholder Const Identity Cast Shape Range StatelessIf StatelessWhile
-    Abs Neg Exp Log Sqrt Rsqrt Square Sin Cos Atan Erf Floor Ceil Round Sign Sigmoid Tanh
-    Relu Relu6 Elu LeakyRelu Softmax LogSoftmax
-    AddV2 BiasAdd Sub Mul RealDiv FloorDiv FloorMod Pow Maximum Minimum
-    Equal Less LessEqual LogicalAnd LogicalOr LogicalNot SelectV2
-    Sum Mean Max Min Prod ArgMax ArgMin Cumsum TopKV2 Where NonMaxSuppressionV4
-    Reshape ExpandDims BroadcastTo Transpose ConcatV2 SplitV StridedSlice Pad PadV2 MirrorPad
-    GatherV2 GatherNd ScatterNd TensorScatterUpdate SpaceToBatchND BatchToSpaceND
-    MatMul BatchMatMulV2 Conv2D DepthwiseConv2dNative Conv3D Conv2DBackpropInput MaxPool AvgPool
-    ResizeBilinear ResizeNearestNeighbor
-""".split()
-)  # noqa: SIM905
+OPS = frozenset({
+    "Placeholder", "Const", "Identity", "Cast", "Shape", "Range", "StatelessIf", "StatelessWhile",
+    "Abs", "Neg", "Exp", "Log", "Sqrt", "Rsqrt", "Square", "Sin", "Cos", "Atan", "Erf", "Floor",
+    "Ceil", "Round", "Sign", "Sigmoid", "Tanh", "Relu", "Relu6", "Elu", "LeakyRelu", "Softmax",
+    "LogSoftmax", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "FloorDiv", "FloorMod", "Pow",
+    "Maximum", "Minimum", "Equal", "Less", "LessEqual", "LogicalAnd", "LogicalOr", "LogicalNot",
+    "SelectV2", "Sum", "Mean", "Max", "Min", "Prod", "ArgMax", "ArgMin", "Cumsum", "TopKV2",
+    "Where", "NonMaxSuppressionV4", "Reshape", "ExpandDims", "BroadcastTo", "Transpose",
+    "ConcatV2", "SplitV", "StridedSlice", "Pad", "PadV2", "MirrorPad", "GatherV2", "GatherNd",
+    "ScatterNd", "TensorScatterUpdate", "SpaceToBatchND", "BatchToSpaceND", "MatMul",
+    "BatchMatMulV2", "Conv2D", "DepthwiseConv2dNative", "Conv3D", "Conv2DBackpropInput",
+    "MaxPool", "AvgPool", "ResizeBilinear", "ResizeNearestNeighbor",
+})  # fmt: skip
 FUSED = {
     "Conv2D": "_FusedConv2D",
     "DepthwiseConv2dNative": "FusedDepthwiseConv2dNative",

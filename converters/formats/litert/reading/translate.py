@@ -37,7 +37,7 @@ class Translator:
 
     def main_graph(self, options: Options) -> Graph:
         signature = self._signature(options.signature)
-        scope = _Scope(self, signature.subgraphIndex if signature else 0)
+        scope = _Scope(self, 0)
         inputs = scope.named(scope.graph.inputs, signature and signature.inputs)
         outputs = scope.named(scope.graph.outputs, signature and signature.outputs)
         ends = {name: scope.find(name, outputs) for name in options.cut_outputs} or outputs
@@ -60,13 +60,15 @@ class Translator:
         return b.graph(ports, results)
 
     def _signature(self, wanted: str | None) -> Any:
-        found = {entry.signatureKey.decode(): entry for entry in self.model.signatureDefs or ()}
-        if wanted and wanted not in found:
+        """The signature of the first subgraph, which is the one that `Interpreter.invoke` runs."""
+        signatures = self.model.signatureDefs or ()
+        main = next((entry for entry in signatures if entry.subgraphIndex == 0), None)
+        if wanted and (main is None or main.signatureKey.decode() != wanted):
             raise Refusal(
-                f"This model has no signature {wanted!r}. It has: {', '.join(found) or 'none'}."
+                f"Only a .tflite file's first signature is read, and that is not {wanted!r}. "
+                "Leave out --signature, or export that signature alone."
             )
-        first = (entry for entry in found.values() if entry.subgraphIndex == 0)
-        return found[wanted] if wanted else next(first, None)
+        return main
 
     def call(self, b: Builder, index: int, arguments: list[Value]) -> list[Value]:
         """Inline a subgraph."""

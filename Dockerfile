@@ -48,7 +48,8 @@ RUN pip-add -r common.txt -r convert.txt -r tensorflow.txt -r coreml.txt -r nnge
     && rm -r /opt/venv/lib/python3*/site-packages/tensorflow/include
 
 FROM base AS job-tools
-RUN apt-add g++ cmake make && install -d /job/in && install -d -o modelport -g modelport /job/out
+RUN apt-add g++ cmake make iverilog \
+    && install -d /job/in && install -d -o modelport -g modelport /job/out
 HEALTHCHECK CMD ["python", "-c", "import converters.pipeline, studio.jobs.guest"]
 CMD ["modelport", "--help"]
 

@@ -42,7 +42,7 @@ def make_shapes(folder: Path) -> dict[str, Any]:
         "title": "Shape detector",
         "summary": "Finds circles, squares and triangles. Boxes and scores share one output, "
         "as in YOLO.",
-        "options": {},
+        "options": {"preset": "unit"},
     }
 
 
@@ -67,7 +67,7 @@ def make_digits(folder: Path) -> dict[str, Any]:
     return {
         "title": "Digit classifier",
         "summary": "Reads a handwritten digit. Trained on the UCI optical digits.",
-        "options": {},
+        "options": {"preset": "unit"},
     }
 
 

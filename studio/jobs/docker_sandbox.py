@@ -140,7 +140,8 @@ class DockerSandbox(Sandbox):
     def _passthrough(self, device: Device) -> dict[str, Any]:
         if device.vendor == "intel":
             groups = [] if device.group is None else [str(device.group)]
-            return {"devices": [f"{device.address}:{device.address}:rw"], "group_add": groups}
+            inside = f"/dev/dri/{PurePosixPath(device.address).name}"
+            return {"devices": [f"{device.address}:{inside}:rw"], "group_add": groups}
         cdi_name = f"nvidia.com/gpu={device.address}"
         if any(each["ID"] == cdi_name for each in self._engine.get("DiscoveredDevices") or []):
             return {"device_requests": [DeviceRequest(driver="cdi", device_ids=[cdi_name])]}

@@ -1,13 +1,13 @@
 """Folders as tar streams, to and from a container. Neither way holds a file in memory."""
 
 import io
-import shutil
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from studio.jobs.outcome import MAX_FILES, Failure
+from studio.store.files import unpack_entry
 
 _PIECE = 1 << 20
 
@@ -45,24 +45,9 @@ def unpack(pieces: Iterable[bytes], folder: Path, limit: int) -> None:
                 size += entry.size
                 if count > MAX_FILES or size > limit:
                     raise ValueError("it is over MODELPORT_MAX_RESULT, or has too many files")
-                _unpack_entry(archive, entry, folder)
+                unpack_entry(archive, entry, folder)
     except (ValueError, tarfile.TarError) as error:
         raise Failure("internal", f"The job's result was discarded: {error}.") from error
-
-
-def _unpack_entry(archive: tarfile.TarFile, entry: tarfile.TarInfo, folder: Path) -> None:
-    name = PurePosixPath(entry.name)
-    if name.is_absolute() or ".." in name.parts:
-        raise ValueError(f"{entry.name!r} lies outside it")
-    path = folder / name
-    if entry.isdir():
-        path.mkdir(exist_ok=True)
-    elif entry.isreg() and (content := archive.extractfile(entry)):
-        with path.open("xb") as file:
-            shutil.copyfileobj(content, file, _PIECE)
-        path.chmod(0o755 if entry.mode & 0o100 else 0o644)
-    else:
-        raise ValueError(f"{name.name!r} is a link or a special file")
 
 
 class _Reader(io.RawIOBase):

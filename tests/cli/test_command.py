@@ -1,0 +1,158 @@
+"""The command, run as a user runs it."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.support import onnx_file
+
+NET = "g (float[1,3,5,7] x) => (float[1,4,3,5] y) { [conv] c = Conv(x, w)\n y = Relu(c) }"
+
+
+@pytest.fixture(autouse=True)
+def model(tmp_path, monkeypatch, pytestconfig):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+    return onnx_file(tmp_path, NET, name="net.onnx", w=(4, 3, 3, 3))
+
+
+def command(words, before=""):
+    """`before` is Python that runs first, to make a runtime misbehave."""
+    program = f"{textwrap.dedent(before)}\nfrom studio.cli import main\nraise SystemExit(main())"
+    return [sys.executable, "-c", program, *words.split()]
+
+
+def modelport(words, before=""):
+    return subprocess.run(command(words, before), capture_output=True, text=True, timeout=120)
+
+
+def imported(words):
+    traced = [sys.executable, "-X", "importtime", "-m", "studio.cli", *words.split()]
+    done = subprocess.run(traced, capture_output=True, text=True, check=True)
+    return {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
+
+
+def test_each_target_and_precision_gets_a_folder(tmp_path):
+    done = modelport("convert --precision fp32 fp16 net.onnx --to tflite --to onnx -o out --json")
+    assert (done.returncode, done.stderr) == (0, "")
+    reports = [json.loads(line) for line in done.stdout.splitlines()]
+    assert {report["verdict"] for report in reports} == {"verified"}
+    names = [f"net-{t}-{p}" for t in ("litert", "onnx") for p in ("fp32", "fp16")]
+    assert [report["folder"] for report in reports] == [f"out/{name}" for name in names]
+    assert {path.name for path in (tmp_path / "out").iterdir()} == set(names)
+
+
+def test_flags_override_a_recipe(tmp_path):
+    (tmp_path / "r.json").write_text('{"target": "litert", "layout": "keep", "verify": true}')
+    report = json.loads(modelport("convert net.onnx --recipe r.json --no-verify --json").stdout)
+    assert (report["verdict"], report["inputs"][0]["perm"]) == ("not_run", None)
+
+
+def test_a_mismatch_exits_with_1_and_names_the_layer(tmp_path):
+    onnx_file(tmp_path, NET.replace("Relu", "Abs"), name="other.onnx", w=(4, 3, 3, 3))
+    done = modelport("verify net.onnx other.onnx --layers -o check")
+    assert (done.returncode, done.stdout.split(":")[0]) == (1, "mismatch")
+    assert json.loads((tmp_path / "check/report.json").read_text())["first_divergence"]["node"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("convert absent.onnx --to litert --to onnx", "'absent.onnx' cannot be read"),
+        ("convert net.onnx", "Give a model and a target"),
+        ("convert net.onnx --to torch", "no target 'torch'"),
+        ("convert net.onnx --to litert --precision int8", "needs calibration data"),
+        ("convert net.onnx --to litert --shape x=1,a", "'shape.x.1' cannot be 'a'"),
+        ("convert net.onnx --to litert --inputs none.npz", "no file or folder 'none.npz'"),
+    ],
+)
+def test_a_refusal_exits_with_2_and_leaves_no_file(tmp_path, words, message):
+    done = modelport(f"{words} -o out")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.count(message) == 1
+    assert "Traceback" not in done.stderr
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_inspect_lists_blockers_and_keeps_names_from_steering_the_terminal(tmp_path):
+    text = 'g (float[2] "\x1b[2Jx") => (float[2] y) { y = acme.Foo("\x1b[2Jx") }'
+    onnx_file(tmp_path, text, name="odd.onnx")
+    done = modelport("inspect odd.onnx --to litert --tensors")
+    assert done.returncode == 2
+    assert "Foo node" in done.stdout
+    assert r"\x1b[2Jx" in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+def misbehaving(method, action):
+    return f"""
+    import ctypes, os, signal
+    from converters.formats.base import Format
+    real = Format.{method}
+    def stand_in(self, *arguments):
+        if self.name == "litert":
+            {action}
+        return real(self, *arguments)
+    Format.{method} = stand_in
+    """
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"), [("ctypes.string_at(0)", "Segmentation fault"), ("os.abort()", "Abort")]
+)
+def test_a_crash_while_verifying_is_a_mismatch_and_the_next_target_goes_on(tmp_path, action, cause):
+    done = modelport("convert net.onnx --to litert --to onnx -o out", misbehaving("load", action))
+    assert done.returncode == 1
+    crashed, after = (json.loads(p.read_text()) for p in sorted(tmp_path.glob("out/*/report.json")))
+    assert (crashed["verdict"], after["verdict"]) == ("mismatch", "verified")
+    assert cause in crashed["reason"]
+    assert cause in done.stdout
+    again = modelport("verify net.onnx out/net-litert-fp32", misbehaving("load", action))
+    assert (again.returncode, cause in again.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [("os.kill(os.getpid(), 9)", "memory runs out"), ("{}['bug']", "KeyError: 'bug'")],
+)
+def test_a_failure_while_writing_leaves_nothing(tmp_path, action, message):
+    done = modelport("convert net.onnx --to litert -o out", misbehaving("write", action))
+    assert (done.returncode, message in done.stderr) == (2, True)
+    assert "Traceback" not in done.stderr
+    assert not list((tmp_path / "out").iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_nothing(tmp_path, number):
+    before = misbehaving("load", f"os.kill(os.getppid(), {int(number)}); signal.pause()")
+    before += "signal.signal(signal.SIGINT, signal.default_int_handler)"
+    done = modelport("convert net.onnx --to litert -o out", before)
+    assert (done.returncode, done.stderr) == (130, "")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_terminal_shows_progress():
+    ours, theirs = pty.openpty()
+    words, environment = command("convert net.onnx --to litert"), os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(words, stderr=theirs, stdout=subprocess.DEVNULL, env=environment):
+        os.close(theirs)
+        shown = b""
+        with pytest.raises(OSError):  # how Linux says that the other end has closed
+            while True:
+                shown += os.read(ours, 4096)
+    os.close(ours)
+    assert b"litert fp32: verify" in shown
+
+
+def test_start_up_imports_only_what_is_used():
+    assert not imported("--help") & {"pydantic", "numpy", "streamlit"}
+    heavy = {"onnxruntime", "onnx_ir", "onnxscript", "tensorflow", "PIL", "scipy", "rich", "dbos"}
+    used = imported("convert net.onnx --to litert --no-verify --verbose")
+    assert "onnx" in used
+    assert not used & heavy

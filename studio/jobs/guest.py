@@ -4,6 +4,7 @@ Its events are lines of JSON after `MARK`, on standard output. All other output 
 The task's files go to `result/` in the request's `out` folder.
 """
 
+import contextlib
 import errno
 import faulthandler
 import importlib
@@ -26,10 +27,8 @@ OPTION_ROLE = "option_"  # the role `option_inputs` is the file for the option `
 
 def preload(modules: Sequence[str]) -> None:
     for name in modules:
-        try:
+        with contextlib.suppress(Exception):  # a task that needs it meets the error, and reports it
             importlib.import_module(name)
-        except ImportError:
-            continue  # an optional part; the task that needs it reports that
 
 
 def run() -> int:

@@ -5,6 +5,7 @@ asks or dies, and tells the worker how it ended.
 """
 
 import contextlib
+import gc
 import itertools
 import json
 import os
@@ -25,7 +26,13 @@ from studio.jobs import guest
 
 def main() -> None:
     requests = socket.socket(fileno=int(sys.argv[1]))
+    terminal = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:  # TensorFlow greets whoever imports it
+        os.dup2(nowhere.fileno(), 2)
     guest.preload(sys.argv[2:])
+    os.dup2(terminal, 2)
+    os.close(terminal)
+    gc.freeze()  # or a guest's collector would touch, and so copy, every page that it shares
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # no one waits for a minder
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
         _fork(_mind, requests, *descriptors)

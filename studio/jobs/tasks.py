@@ -56,11 +56,13 @@ PRELOAD = (
     "onnxruntime",
     "ai_edge_litert.interpreter",
     "openvino",
+    "numpy.random",
     "PIL.Image",
     "converters.prepare",
     "converters.lowering",
     "converters.passes",
-    "converters.verification.compare",
+    "converters.quantize.static",
+    "converters.verification.layers",
     "converters.verification.panel",
     *(
         f"converters.formats.{name}.{part}"

@@ -127,24 +127,29 @@ def candidates(head: Head, outputs: Mapping[str, Array]) -> Detections:
 def decode(
     head: Head, outputs: Mapping[str, Array], size: tuple[int, int], threshold: float
 ) -> Detections:
-    """The boxes above a score, best first, after non-maximum suppression within each class."""
+    """The boxes above a score, best first."""
     found = candidates(head, outputs)
-    order = np.argsort(-found.scores, kind="stable")[:MOST_CANDIDATES]
+    order = np.argsort(-found.scores, kind="stable")[: 4 * MOST_CANDIDATES]
     order = order[found.scores[order] >= threshold]
-    boxes, classes = found.boxes[order], found.classes[order]
+    boxes = found.boxes[order]
     if found.boxes.size and np.abs(found.boxes).mean() > 2:  # pixels
         boxes = boxes / (size[::-1] * 2)
-    rivals = (overlaps(boxes, boxes) > SUPPRESSING_OVERLAP) & (classes[:, None] == classes)
-    kept: list[int] = []
-    for index in range(len(order)):
-        if not rivals[index, kept].any():
-            kept.append(index)
-    return Detections(boxes[kept], found.scores[order][kept], classes[kept])
+    return Detections(boxes, found.scores[order], found.classes[order])
 
 
 def detect(head: Head, outputs: Mapping[str, Array], size: tuple[int, int] = (1, 1)) -> Detections:
-    """The confident detections. `size` is the input's height and width, for boxes in pixels."""
-    return decode(head, outputs, size, head.threshold)
+    """The confident boxes, after non-maximum suppression within each class.
+
+    `size` is the input's height and width, for boxes in pixels.
+    """
+    found = decode(head, outputs, size, head.threshold)
+    boxes, classes = found.boxes[:MOST_CANDIDATES], found.classes[:MOST_CANDIDATES]
+    rivals = (overlaps(boxes, boxes) > SUPPRESSING_OVERLAP) & (classes[:, None] == classes)
+    kept: list[int] = []
+    for index in range(len(boxes)):
+        if not rivals[index, kept].any():
+            kept.append(index)
+    return Detections(boxes[kept], found.scores[kept], classes[kept])
 
 
 def overlaps(a: Array, b: Array) -> Array:
@@ -174,7 +179,8 @@ def kept_share(
 ) -> tuple[int, int]:
     """(matched, total) of the source's detections and of confident ones that the result adds.
 
-    A score just above the threshold in one model and just below it in the other still matches.
+    Close calls do not count against it: a score may fall just below the threshold, and either of
+    two overlapping boxes may be the one that is suppressed.
     """
     lenient = 0.8 * head.threshold
     expected, actual = detect(head, reference), detect(head, result)

@@ -102,6 +102,8 @@ def _verify(
     except Unpaired as failure:
         report.verdict = "not_run"
         report.reason = f"{failure}. Tensors are paired by name: give both files the same names."
+    if options.device != "cpu" and report.converted and report.converted.device == "CPU":
+        report.reason += f" It ran on the CPU: no {options.device} GPU could be used for it."
     report.notes += dict.fromkeys(pair.notes if pair else [])
     progress("verify", 1)
 

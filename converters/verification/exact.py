@@ -85,7 +85,9 @@ def judge_steps(
     if not found.passed or found.relative_error <= TOLERANCE or (found.steps or 2) <= 1:
         return
     own = metrics.slice_sqnr_db(reference, _or(nudged(STEP_JITTER), reference))
-    found.min_sqnr_db = max(own - 20 * float(np.log10(STEP_NOISE)), 6.0)
+    count = sum(array.size for array in reference)
+    margin = STEP_NOISE * (1 + 4 / np.sqrt(count))  # a few values measure that noise poorly
+    found.min_sqnr_db = max(own - 20 * float(np.log10(margin)), 6.0)
     found.passed = (found.slice_sqnr_db or 0) >= found.min_sqnr_db
     size = f"{found.steps:g} quantization steps" if step else f"{found.max_error:.3g}"
     found.note = (

@@ -28,6 +28,7 @@ class InputHint:
     landmarks: list[float] = field(default_factory=list)  # constants that it is compared with
     counts: bool = False  # it is a size, a count or a length
     pixels: bool = False  # the graph scales it down from 0..255
+    span: tuple[float, float] | None = None  # the range that the graph quantizes it to
     sizes: dict[int, int] = field(default_factory=dict)  # by axis, where weights demand one
 
 
@@ -122,6 +123,8 @@ class Wiring:
                 found.limit = min(self._extent(node), found.limit or np.iinfo(np.int32).max)
             elif op == "OneHot" and (depth := self.small_constant(node.input[1])) is not None:
                 found.limit = int(depth.item())
+            elif op == "QuantizeLinear":
+                found.span = self._span(node)
             elif op in COMPARISONS and other is not None:
                 found.landmarks += other.ravel().tolist()
             elif op in SIZERS or (op in ("LSTM", "GRU", "RNN") and position == 4):
@@ -136,6 +139,13 @@ class Wiring:
             elif node.op_type == "MatMul" and len(weights) == 2 and isinstance(weights[0], int):
                 found.sizes[-1] = weights[0]
         return found
+
+    def _span(self, node: onnx.NodeProto) -> tuple[float, float] | None:
+        scale, zero = (self.small_constant(name) for name in [*node.input, ""][1:3])
+        if scale is None or zero is None or zero.dtype.kind not in "iu":
+            return None
+        limits, step, middle = np.iinfo(zero.dtype), float(scale.min()), float(zero.mean())
+        return (limits.min - middle) * step, (limits.max - middle) * step
 
     def _extent(self, node: onnx.NodeProto) -> int:
         """How many indices are safe for an indexing op. Two, where its data's size is unknown."""

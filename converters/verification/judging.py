@@ -65,7 +65,13 @@ def _looser(pair: Pair, stored: str, rerun: Callable[[float], list[Feed] | None]
         return None if by_steps and pair.converted_is_quantized else stored
     if stored == "dynamic" and pair.source_file.format != "onnx":
         return stored  # these runtimes quantize activations on the fly
-    return stored if stored == "fp16" and pair.source_file.format == "onnx" else None
+    half_ports = any(
+        spec.dtype == "float16" for spec in (*pair.source.inputs, *pair.source.outputs)
+    )
+    # Other runtimes widen float16 weights, and then compute in float32.
+    return (
+        "fp16" if half_ports or (stored == "fp16" and pair.source_file.format == "onnx") else None
+    )
 
 
 def _measure(reference: Sequence[Feed], results: Sequence[Feed]) -> list[OutputComparison]:

@@ -85,6 +85,7 @@ class LayerPair:
         is_hub = pair.source_file.format == "onnx"
         self._native = set() if is_hub else set(self.runner.tensor_names())
         self._outputs = {link.converted.name for link in pair.outputs.values()}
+        self._traceable = set(pair.converted.tensor_names())
         self.twins = self._match()
 
     def _match(self) -> dict[str, Twin]:
@@ -94,11 +95,12 @@ class LayerPair:
         saved = None if self._siblings else pair.converted.provenance
         origins = saved.tensors if saved else {}
         declared = {
-            origin.source: Twin(name, origin.perm)
+            origin.source: Twin.of(name, origin)
             for name in traceable
             if (origin := origins.get(name))
         }
-        if declared and (pair.fresh or declared.keys() <= probe.maker.keys() | set(probe.inputs)):
+        known = pair.fresh or declared.keys() <= probe.maker.keys() | set(probe.inputs)
+        if known and 4 * len(declared) > len(traceable):
             found = declared
         else:
             trace = self._trace_converted
@@ -109,6 +111,8 @@ class LayerPair:
                 if traceable
                 else f"{pair.converted.runtime} shows no inner tensors: only outputs are compared."
             )
+        rounded = pair.converted.quant_ranges()
+        found = {probe.rounded(k) if v.name in rounded else k: v for k, v in found.items()}
         if not self._siblings:
             found |= {k: Twin(v.converted.name, v.converted.perm) for k, v in pair.outputs.items()}
         return {name: found[name] for name in names if name in found}
@@ -118,13 +122,14 @@ class LayerPair:
         return {name: self.probe.real(name, array) for name, array in found.items()}
 
     def _trace_converted(self, names: list[str]) -> Feed:
-        runner, inner = self.pair.converted, [n for n in names if n not in self._outputs]
+        runner = self.pair.converted
+        inner = [name for name in names if name in self._traceable]
         found = runner.trace(self.converted_feed, inner) if inner else {}
         if len(inner) < len(names):
             outputs = runner.run(self.converted_feed)
             for link in self.pair.outputs.values():
                 name = link.converted.name
-                found[name] = pairing.real(np.array(outputs[name]), link.converted)
+                found.setdefault(name, pairing.real(np.array(outputs[name]), link.converted))
         return found
 
     def values(self, tensors: list[str]) -> Values:
@@ -182,7 +187,8 @@ class LayerPair:
         source, converted, local = values.source[name], values.converted[name], values.local[name]
         main, *others = self.probe.layer(name, self.twins)
         a, b = metrics.widen(source, converted)
-        size = max(metrics.energy(a), 1e-30)
+        smallest = metrics.SMALLEST_SCORE if main.op_type == "Sigmoid" else 1e-15
+        size = max(metrics.energy(a), a.size * smallest**2)
         error = metrics.energy(a - b)
         # Once a fault has blown values up, rounding errors are as large as those values.
         local_size = max(size, metrics.energy(metrics.widen(local, local)[0]))
@@ -200,7 +206,7 @@ class LayerPair:
             sqnr_db=metrics.decibels(size, error) if error else None,
             cosine=metrics.cosine(a, b),
             fused=[*map(node_name, others)],
-            quant_range=ranges.get(self.twins[name].name),
+            quant_range=self.twins[name].source_range(ranges),
             histogram=_histogram(a, b),
         )
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from converters.formats.base import Feed
+from converters.interface import TensorOrigin
 from converters.verification import pairing
 from converters.verification.metrics import Array
 from converters.verification.pairing import Perm
@@ -26,12 +27,29 @@ class Twin:
 
     name: str
     perm: Perm = None
+    gain: tuple[float, ...] | None = None  # what equalisation multiplied each channel by
+    gain_axis: int = 0
+
+    @classmethod
+    def of(cls, name: str, origin: TensorOrigin) -> Twin:
+        gain = getattr(origin, "gain", None)
+        return cls(name, origin.perm, gain and tuple(gain), getattr(origin, "gain_axis", 0) or 0)
+
+    def source_range(self, ranges: Mapping[str, tuple[float, float]]) -> tuple[float, float] | None:
+        """Its quantization range in the source's units: the widest channel's, if equalised."""
+        if self.name not in ranges:
+            return None
+        (low, high), least = ranges[self.name], min(self.gain or [1])
+        return low / least, high / least
 
     def restore(self, array: Array, shape: tuple[int, ...]) -> Array | None:
         """The values in the source's layout, or None where they do not have its shape."""
         if self.perm and len(self.perm) == array.ndim:
             array = array.transpose(np.argsort(self.perm))
-        return array if array.shape == shape else None
+        if array.shape != shape or (self.gain and len(self.gain) not in (1, shape[self.gain_axis])):
+            return None
+        trailing = array.ndim - self.gain_axis - 1
+        return array / np.float32(self.gain).reshape(-1, *[1] * trailing) if self.gain else array
 
 
 def in_batches(names: Sequence[str], trace: Tracer) -> Iterator[tuple[list[str], Feed]]:
@@ -97,8 +115,8 @@ def _offers(
         for tensor, other in rivals.items():
             error = float(np.linalg.norm(sketch - other) / max(np.linalg.norm(other), 1e-30))
             twin = Twin(name, perm)
-            if named.get(tensor) == twin:
-                yield min(error, SAME) / 2 if error < SAME else 2 * SAME, tensor, twin
+            if tensor in named and named[tensor].perm == perm:
+                yield error / 2 if error < SAME else 2 * SAME, tensor, named[tensor]
             elif other.any() and error < ALIKE:
                 # A name alone proves little: tools keep a layer's name for its fused result.
                 same_name = pairing.plain_name(tensor) == pairing.plain_name(name)

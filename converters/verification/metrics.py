@@ -161,7 +161,7 @@ def measure(name: str, reference: Series, result: Series) -> OutputComparison:
         found.nan += int(np.isnan(actual).sum())
         found.inf += int(np.isinf(actual).sum())
         broken += int((np.isfinite(expected) & ~np.isfinite(actual)).sum())
-        huge = np.sign(expected) * actual.astype(np.float64) > SENTINEL
+        huge = np.where(expected > 0, 1.0, -1.0) * actual > SENTINEL
         broken += int((np.isinf(expected) & ~huge).sum())
         a, b = widen(expected, actual)
         error = np.abs(a - b)

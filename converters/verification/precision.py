@@ -26,6 +26,10 @@ def _onnx(model: ModelFile) -> tuple[bool, set[str]]:
     nodes = [node for body, _ in protos.bodies(proto) for node in body.node]
     weights = [tensor for tensor in protos.tensors(proto) if len(tensor.dims) > 1]
     types = {onnx.TensorProto.DataType.Name(tensor.data_type).lower() for tensor in weights}
+    ports = [protos.spec(value).dtype for value in (*proto.graph.input, *proto.graph.output)]
+    casts = [attr.i for node in nodes for attr in node.attribute if attr.name == "to"]
+    if "float16" in ports or onnx.TensorProto.FLOAT16 in casts:
+        types.add("float16")
     return any(node.op_type.startswith(INTEGER_OPS) for node in nodes), types
 
 

@@ -86,6 +86,14 @@ class Probe:
         found = zip(ends, started.run(None, feed), strict=True)
         return {name: array for name, array in found if isinstance(array, np.ndarray)}
 
+    def rounded(self, name: str) -> str:
+        """The quantized form of a tensor, where the graph reads no other form of it."""
+        readers = [
+            node for node, reads in zip(self.nodes, self.reads, strict=True) if name in reads
+        ]
+        only = len(readers) == 1 and readers[0].op_type == "QuantizeLinear"
+        return readers[0].output[0] if only and readers[0].output[0] in self._scales else name
+
     def is_real(self, name: str, stored: Array) -> bool:
         return stored.dtype.kind == "f" or name in self._scales
 

@@ -74,9 +74,10 @@ class Sampler:
         pair = self.pair
         # Reading a TensorFlow graph takes seconds, and fixed float inputs need little from it.
         plain = all(s.dtype == "float32" and s.shape and _is_static(s) for s in self.specs)
-        wiring = None if plain and pair.source_file.format != "onnx" else pair.wiring
+        quick = pair.source_file.format in ("onnx", "openvino", "litert")
+        wiring = pair.wiring if quick or not plain else None
         hints = {s.name: wiring.hint(s.name) if wiring else InputHint() for s in self.specs}
-        ranges = {}
+        ranges = {name: hint.span for name, hint in hints.items() if hint.span}
         for name, link in pair.inputs.items():
             spec = link.converted
             if name in pair.images and (pair.options.normalizes or pair.options.fold_preprocessing):

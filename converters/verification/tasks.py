@@ -49,7 +49,7 @@ def possible(reference: Sequence[Outputs], inputs: Outputs) -> dict[View, Task]:
         ranked.append((5, Task("boxes", head.outputs, True, _with_threshold(head, reference))))
     sees_image = any(array.ndim == 4 for array in inputs.values())
     for name, array in fullest.items():
-        if array.size > 1:
+        if array.size > 1 and not (head and name in head.outputs):
             ranked += _vector_tasks(name, array)
             ranked += _picture_tasks(name, array, inputs) if sees_image else []
     found: dict[View, Task] = {}
@@ -74,13 +74,17 @@ def _vector_tasks(name: str, array: Array) -> Iterator[tuple[int, Task]]:
     one_each = len(rows) == array.shape[0] or array.ndim == 1
     normalised = _are_probabilities(rows) or _are_probabilities(np.exp(rows.clip(max=1)))
     embeds = bool(EMBEDDING_NAME.search(name)) or np.allclose((rows * rows).sum(1), 1, atol=1e-3)
+    other = bool(OTHER_NAME.search(name)) and not embeds
     if normalised or (CLASS_NAME.search(name) and one_each):
         yield 4, Task("classes", (name,), certain=one_each)
     elif one_each:
-        likely = not (embeds or OTHER_NAME.search(name) or width % 64 == 0)
+        likely = not (embeds or other or width % 64 == 0 or metrics.are_scores(rows))
         yield 2 * likely, Task("classes", (name,), certain=likely and width >= 1000)
     if width >= 16:
-        yield 3 * (embeds or width % 64 == 0), Task("embedding", (name,), certain=embeds)
+        yield (
+            3 * (embeds or (width % 64 == 0 and not other)),
+            Task("embedding", (name,), certain=embeds),
+        )
 
 
 def _picture_tasks(name: str, array: Array, inputs: Outputs) -> Iterator[tuple[int, Task]]:

@@ -1,5 +1,7 @@
 """A script that runs a converted file as its source was run: same layout, types and recipe."""
 
+import json
+
 from converters.data.images import ImageInput
 from converters.formats import registry
 from converters.interface import TensorSpec
@@ -16,12 +18,18 @@ if __name__ == "__main__":
 """
 
 
+def language(report: Report) -> str:
+    return "javascript" if report.target == "tfjs" else "python"
+
+
 def snippet(report: Report) -> str:
-    """Python source to run in the result folder. It needs only numpy and the target's runtime."""
+    """Source to run in the result folder. It needs the target's runtime, and not Modelport."""
     assert report.converted is not None
     specs = {"inputs": report.inputs, "outputs": report.outputs}
     runtime = registry.get(report.target).snippet(report.converted.file, specs)
     image = _image_input(report)
+    if language(report) == "javascript":
+        return _javascript_notes(report, image) + runtime
     feed = "dict(np.load(sys.argv[1]))"
     parts = ["import numpy as np", runtime, _predict(report)]
     if image:
@@ -36,6 +44,20 @@ def snippet(report: Report) -> str:
         + "\n\n\n".join(map(str.strip, parts))
         + "\n"
     )
+
+
+def _javascript_notes(report: Report, image: ImageInput | None) -> str:
+    lines = [
+        f"{json.dumps(spec.name)}: {spec.dtype} {json.dumps(spec.shape)}"
+        + f", the source's tensor transposed by {spec.perm}" * bool(spec.perm)
+        for spec in (*report.inputs, *report.outputs)
+    ]
+    if image:
+        gain, offset = image.affine()
+        lines.append(
+            f"input = RGB pixels in 0..255 * {gain} + {offset}, in the order {image.order}"
+        )
+    return "".join(f"// {line}\n" for line in lines)
 
 
 def _predict(report: Report) -> str:

@@ -25,7 +25,7 @@ def write(job: Conversion) -> Written:
     job.progress("write", 0)
     simulated = graph.copy()
     quantized = any(node.op == "QuantizeLinear" for node in graph.walk())
-    graph = fold_integers(graph, _FOLDED)
+    graph = fold_integers(graph, _FOLDED, general_kernels=True)
     fuse_activations(graph)
     generated = generate(graph, "int8" if quantized else job.options.precision)
     job.details["cpp"] = footprint = write_project(generated, job.folder)

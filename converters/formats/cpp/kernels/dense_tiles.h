@@ -12,7 +12,7 @@ class DenseTiles {
   using T = typename Math::Element;
   using Sum = typename Math::Sum;
   using Factor = typename Math::Factor;
-  static constexpr int ROWS = 6;
+  static constexpr int ROWS = Math::ROWS;
   static constexpr Size BLOCK = 16 * ROWS;  // pixels that share each pass over the weights
   static constexpr Size DEPTH = Math::DEPTH;  // input elements that one step consumes
 

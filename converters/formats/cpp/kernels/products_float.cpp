@@ -23,7 +23,7 @@ struct FloatMath {
 };
 
 struct DenseMath : FloatMath {
-  static constexpr int DEPTH = 1, VECTORS = REGISTERS / 8;
+  static constexpr int DEPTH = 1, ROWS = TILE_ROWS, VECTORS = TILE_VECTORS;
   static ALWAYS_INLINE Factor input(const float* from) { return splat(*from); }
   static ALWAYS_INLINE Factor weight(const float* from) { return load<Floats>(from); }
   static ALWAYS_INLINE Total total(Sum sum) { return sum; }

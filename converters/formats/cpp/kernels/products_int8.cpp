@@ -36,7 +36,7 @@ struct Int8Math {
 struct DenseMath : Int8Math {
   using Sum = QuadProduct::Sum;
   using Factor = QuadProduct::Factor;
-  static constexpr int DEPTH = QUAD, VECTORS = QuadProduct::VECTORS;
+  static constexpr int DEPTH = QUAD, ROWS = QuadProduct::ROWS, VECTORS = QuadProduct::VECTORS;
 
   static ALWAYS_INLINE Factor input(const int8_t* from) {
     return QuadProduct::input(splat(load<int32_t>(from)));

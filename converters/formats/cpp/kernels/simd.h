@@ -5,14 +5,15 @@
 
 namespace kernels {
 
+// A tile is as many sums as stay in registers beside their factors.
 #if defined(__AVX512BW__)
-constexpr int LANES = 16, REGISTERS = 32;
+constexpr int LANES = 16, TILE_ROWS = 6, TILE_VECTORS = 4;
 #elif defined(__AVX2__)
-constexpr int LANES = 8, REGISTERS = 16;
+constexpr int LANES = 8, TILE_ROWS = 6, TILE_VECTORS = 2;
 #elif defined(__aarch64__)
-constexpr int LANES = 4, REGISTERS = 32;
+constexpr int LANES = 4, TILE_ROWS = 5, TILE_VECTORS = 4;
 #else
-constexpr int LANES = 4, REGISTERS = 16;
+constexpr int LANES = 4, TILE_ROWS = 5, TILE_VECTORS = 2;
 #endif
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));

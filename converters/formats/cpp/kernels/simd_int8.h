@@ -102,12 +102,12 @@ struct LaneProduct {
 #endif
 
 // ---- Dot products of four bytes per lane: the dense kernel's step.
-// INPUT_OFFSET is added to every input byte. VECTORS is the tile width that the registers allow.
+// INPUT_OFFSET is added to every input byte. A tile is ROWS by VECTORS sums.
 
 #if (defined(__AVX512BW__) && defined(__AVX512VNNI__)) || \
     (!defined(__AVX512BW__) && defined(__AVXVNNI__))
 struct QuadProduct {  // VNNI multiplies unsigned bytes by signed ones
-  static constexpr int INPUT_OFFSET = 128, VECTORS = REGISTERS / 8;
+  static constexpr int INPUT_OFFSET = 128, ROWS = TILE_ROWS, VECTORS = TILE_VECTORS;
   using Sum = Ints;
   using Factor = Ints;
   static ALWAYS_INLINE Factor input(Ints bytes) { return bytes ^ int32_t(0x80808080); }
@@ -123,7 +123,7 @@ struct QuadProduct {  // VNNI multiplies unsigned bytes by signed ones
 };
 #elif defined(__SSE2__)
 struct QuadProduct {  // as int16, because the byte instruction of these processors saturates
-  static constexpr int INPUT_OFFSET = 0, VECTORS = REGISTERS / 8;
+  static constexpr int INPUT_OFFSET = 0, ROWS = 4, VECTORS = TILE_VECTORS;
   typedef int16_t Words __attribute__((vector_size(sizeof(Ints))));
   typedef uint16_t UnsignedWords __attribute__((vector_size(sizeof(Ints))));
   using Sum = Ints;
@@ -141,7 +141,7 @@ struct QuadProduct {  // as int16, because the byte instruction of these process
 };
 #elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
 struct QuadProduct {  // Cortex-A55, A76 and later: Raspberry Pi 5
-  static constexpr int INPUT_OFFSET = 0, VECTORS = 4;
+  static constexpr int INPUT_OFFSET = 0, ROWS = TILE_ROWS, VECTORS = TILE_VECTORS;
   using Sum = int32x4_t;
   using Factor = int8x16_t;
   static ALWAYS_INLINE Factor input(Ints bytes) { return Factor(bytes); }
@@ -151,7 +151,7 @@ struct QuadProduct {  // Cortex-A55, A76 and later: Raspberry Pi 5
 };
 #elif defined(__aarch64__)
 struct QuadProduct {  // Cortex-A53 and A72: Raspberry Pi 3 and 4
-  static constexpr int INPUT_OFFSET = 0, VECTORS = 2;
+  static constexpr int INPUT_OFFSET = 0, ROWS = 4, VECTORS = 2;
   struct Sum {
     int32x4_t low, high;  // two partial sums for each lane
   };
@@ -166,7 +166,7 @@ struct QuadProduct {  // Cortex-A53 and A72: Raspberry Pi 3 and 4
 };
 #else
 struct QuadProduct {
-  static constexpr int INPUT_OFFSET = 0, VECTORS = 1;
+  static constexpr int INPUT_OFFSET = 0, ROWS = 4, VECTORS = 1;
   typedef uint32_t Unsigned __attribute__((vector_size(sizeof(Ints))));
   using Sum = Ints;
   using Factor = Unsigned;

@@ -1,0 +1,103 @@
+"""Each C++ kernel against ONNX Runtime, and on each instruction set against this one's result."""
+
+import platform
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from converters.formats.cpp.build import build
+from converters.formats.cpp.self_test import SelfTest
+from tests.devices import cases
+from tests.devices.support import Bundle, run, seeded_feed
+
+SEEDS = range(4)
+
+
+def bundle_fixture(table):
+    @pytest.fixture(scope="module")
+    def fixture(tmp_path_factory):
+        bundle = Bundle.of(table, tmp_path_factory.mktemp("cpp"))
+        return bundle, [bundle.outputs(seed) for seed in SEEDS]
+
+    return fixture
+
+
+floats = bundle_fixture(cases.FLOAT)
+data_dependent = bundle_fixture(cases.DATA_DEPENDENT)
+integers = bundle_fixture(cases.INT8)
+
+
+def assert_close(runs, name):
+    for outputs in runs:
+        for output, ours, expected in outputs[name]:
+            np.testing.assert_allclose(ours, expected, 2e-5, 2e-5, err_msg=output, strict=True)
+
+
+@pytest.mark.parametrize("name", cases.FLOAT)
+def test_float_op(floats, name):
+    assert_close(floats[1], name)
+
+
+@pytest.mark.parametrize("name", cases.DATA_DEPENDENT)
+def test_op_whose_size_depends_on_the_data(data_dependent, name):
+    assert_close(data_dependent[1], name)
+
+
+@pytest.mark.parametrize("name", cases.INT8)
+def test_int8_op_is_within_a_step_and_nearly_always_equal(integers, name):
+    for outputs in integers[1]:
+        ((_, ours, expected),) = outputs[name]
+        assert len(np.unique(expected)) > 3
+        assert np.abs(ours - expected).max() < 1.01
+        assert np.mean(np.abs(ours - expected) > 0.5) < 0.02
+
+
+def test_every_product_of_a_quantized_source_stays_int8(integers):
+    footprint = integers[0].result.report.details["cpp"]
+    assert footprint["int8_macs"] == footprint["macs"] > 0
+    assert not (integers[0].result.folder / "kernels/products_float.cpp").exists()
+
+
+def has_flags(*flags):
+    cpu = Path("/proc/cpuinfo")
+    return cpu.exists() and set(flags) <= set(cpu.read_text().split())
+
+
+ARM = "-DCMAKE_TOOLCHAIN_FILE=aarch64.cmake"
+IS_X86, HAS_ARM = (
+    platform.machine() == "x86_64",
+    all(map(shutil.which, ("aarch64-linux-gnu-g++", "qemu-aarch64"))),
+)
+PROCESSORS = {
+    "pi4": (HAS_ARM, ARM, "-mcpu=cortex-a72"),
+    "pi5": (HAS_ARM, ARM, "-mcpu=cortex-a76"),
+    "sse2": (IS_X86, "-DMODEL_NATIVE=OFF", ""),
+    "avx2": (has_flags("avx2", "fma"), "-DMODEL_NATIVE=OFF", "-mavx2 -mfma"),
+    "avx_vnni": (has_flags("avx_vnni"), "-DMODEL_NATIVE=OFF", "-mavx2 -mfma -mavxvnni"),
+    "portable": (IS_X86, "-DMODEL_NATIVE=OFF", "-U__SSE2__"),
+}
+
+
+def assert_same_result_on(processor, bundle, folder, tolerance):
+    available, setting, flags = PROCESSORS[processor]
+    if not available:
+        pytest.skip(f"nothing here runs {processor} code")
+    project = shutil.copytree(bundle.result.folder, folder / "project")
+    feed = seeded_feed(bundle.model)
+    outputs = list(bundle.runner.run(feed).values())
+    SelfTest(list(feed.values()), outputs, [False] * len(outputs), tolerance).write(project)
+    build(project, folder / "build", setting, f"-DCMAKE_CXX_FLAGS={flags} -Wall -Wextra -Werror")
+    done = run("ctest", "--output-on-failure", "--no-tests=error", cwd=folder / "build")
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_int8_gives_the_same_bytes_on(processor, integers, tmp_path):
+    assert_same_result_on(processor, integers[0], tmp_path, 0)
+
+
+@pytest.mark.parametrize("processor", ["pi4", "avx2"])
+def test_float_gives_the_same_result_on(processor, floats, tmp_path):
+    assert_same_result_on(processor, floats[0], tmp_path, 1e-5)

@@ -1,0 +1,153 @@
+"""NNgen results: the integer model against the source, and the RTL against the integer model."""
+
+import json
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from converters.errors import Refusal
+from tests.devices.support import case, convert, load, reference, run
+
+pytest.importorskip("nngen")
+
+needs_icarus = pytest.mark.skipif(not shutil.which("iverilog"), reason="Icarus is not installed")
+BOUNDS = {"zero": np.float32(0), "six": np.float32(6)}
+
+
+def residual_net():
+    """Every kind of arithmetic: ReLU6, leaky ReLU, ReLU, a residual sum, both pools and a head."""
+    return case(
+        """(float[1,3,4,4] image) => (float[1,5] logits) {
+        a = Conv <pads=[0,0,1,1]> (image, w1, b1)
+        b = Clip(a, zero, six)
+        c = Conv <pads=[1,0,0,1]> (b, w2, b2)
+        d = LeakyRelu <alpha=0.1> (c)
+        e = Add(b, d)
+        f = Relu(e)
+        g = MaxPool <kernel_shape=[2,2], strides=[2,2]> (f)
+        h = GlobalAveragePool(g)
+        i = Flatten(h)
+        logits = Gemm(i, w3, b3) }""",
+        w1=(6, 3, 2, 2), b1=(6,), w2=(6, 6, 2, 2), b2=(6,), w3=(6, 5), b3=(5,), **BOUNDS,
+    )  # fmt: skip
+
+
+def branching_net():
+    """The ops that move data, and those that NNgen has only as something else."""
+    return case(
+        """(float[1,4,6,4] image) => (float[1,?,6,4] mask, float[1,3] scores) {
+        shifted = Sub(image, mean)
+        a = Conv <group=2, dilations=[2,1], pads=[2,0,0,0], strides=[2,2]> (shifted, w1, b1)
+        b = Clip(a, low, six)
+        up = Resize <coordinate_transformation_mode="asymmetric", nearest_mode="floor"> (b, , twice)
+        left, right = Split <axis=1, num_outputs=2> (image)
+        gained = Mul(left, gain)
+        mask = Concat <axis=1> (up, gained)
+        pooled = AveragePool <kernel_shape=[3,2], strides=[2,2]> (right)
+        flat = Flatten(pooled)
+        scores = MatMul(flat, w2) }""",
+        w1=(6, 2, 2, 1), b1=(6,), w2=(8, 3), mean=(1, 4, 1, 1), gain=(2, 1, 1),
+        low=np.float32(-1), six=np.float32(2.5), twice=np.float32([1, 1, 2, 2]),
+    )  # fmt: skip
+
+
+def to_nngen(model, folder, **options):
+    shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
+    samples = np.random.default_rng(0).uniform(-3, 3, (120, *shape[1:])).astype("f")
+    np.savez(folder / "samples.npz", image=samples)
+    return convert(model, folder, "nngen", calibration=folder / "samples.npz", **options), samples
+
+
+def simulate(folder, scratch):
+    sources = "test/test_bench.v", "model_v1_0/hdl/model.v"
+    built = run("iverilog", "-g2012", "-o", scratch / "simulation", *sources, cwd=folder)
+    assert built.returncode == 0, built.stderr
+    return run("vvp", "-n", scratch / "simulation", cwd=folder)
+
+
+def worst_error(model, result, samples):
+    """As a share of each output's range."""
+    runner, errors = load(result.folder, "nngen"), []
+    (spec,) = runner.inputs
+    for sample in samples[:8, None]:
+        stored = np.rint(sample / spec.scale).transpose(spec.perm).astype(spec.dtype)
+        ours = runner.run({spec.name: stored})
+        for output, expected in zip(
+            runner.outputs, reference(model, {"image": sample}, result.folder).values(), strict=True
+        ):
+            limit = np.iinfo(output.dtype).max
+            moved = expected.transpose(output.perm) if output.perm else expected
+            errors.append(np.abs(ours[output.name] - moved / output.scale).max() / limit)
+    return max(errors)
+
+
+@pytest.fixture(scope="module")
+def residual(tmp_path_factory):
+    return to_nngen(residual_net(), tmp_path_factory.mktemp("nngen"))
+
+
+def test_the_integer_model_agrees_with_the_source(residual):
+    result, samples = residual
+    assert result.verdict == "replayed", result.report.reason
+    assert worst_error(residual_net(), result, samples) < 0.03
+
+
+def test_the_result_has_a_core_a_weight_image_and_a_map_without_overlaps(residual):
+    folder = residual[0].folder
+    component = ElementTree.parse(folder / "model_v1_0/component.xml")
+    assert {"maxi", "saxi"} <= {element.text for element in component.iterfind(".//{*}name")}
+    layout = json.loads((folder / "memory_map.json").read_text())
+    (image,), (logits,), weights = layout["inputs"], layout["outputs"], layout["weights"]
+    assert (image["name"], image["shape"], image["row"]) == ("image", [1, 4, 4, 3], 4)
+    assert weights["bytes"] == (folder / "weights.bin").stat().st_size
+    assert logits["address"] + logits["row"] <= image["address"] <= weights["address"] - 64
+    assert weights["address"] + weights["bytes"] <= layout["memory_bytes"]
+
+
+def test_the_integer_model_reads_the_saved_weight_image(residual, tmp_path):
+    result, samples = residual
+    broken = shutil.copytree(result.folder, tmp_path / "broken")
+    image = np.fromfile(broken / "weights.bin", np.int8)
+    image[:64] *= -1
+    image.tofile(broken / "weights.bin")
+    feed = {"image": np.rint(40 * samples[:1].transpose(0, 2, 3, 1)).astype(np.int8)}
+    good, bad = (load(folder, "nngen").run(feed)["logits"] for folder in (result.folder, broken))
+    assert not np.array_equal(good, bad)
+
+
+@needs_icarus
+def test_the_rtl_is_bit_exact_and_the_bench_sees_one_wrong_bit(residual, tmp_path):
+    folder = shutil.copytree(residual[0].folder, tmp_path / "result")
+    done = simulate(folder, tmp_path)
+    assert done.returncode == 0 and "PASSED: 5 bytes" in done.stdout, done.stdout
+    expected = np.fromfile(folder / "test/output_0.bin", np.uint8)
+    expected[2] ^= 1
+    expected.tofile(folder / "test/output_0.bin")
+    done = run("vvp", "-n", tmp_path / "simulation", cwd=folder)
+    assert done.returncode and "FAILED: 1 of 5" in done.stdout
+
+
+def test_sixteen_bits_in_parallel_follow_the_source_closely(tmp_path):
+    result, samples = to_nngen(branching_net(), tmp_path, bit_width=16, parallelism=2)
+    assert result.verdict == "replayed", result.report.reason
+    assert [spec.dtype for spec in result.report.outputs] == ["int16", "int16"]
+    assert worst_error(branching_net(), result, samples) < 5e-4
+
+
+def test_every_missing_operator_is_listed_with_a_place_to_cut(tmp_path):
+    model = case(
+        "(float[1,3,4,4] image) => (float[1,2,4,4] y) "
+        "{ a = Conv(image, w) [squash] b = Tanh(a) [share] y = Softmax <axis=1> (b) }",
+        w=(2, 3, 1, 1),
+    )
+    with pytest.raises(Refusal) as refusal:
+        to_nngen(model, tmp_path)
+    found = [(blocker.node, blocker.cut_at) for blocker in refusal.value.blockers]
+    assert found == [("squash", ("a",)), ("share", ("b",))]
+
+
+def test_it_needs_calibration_data(tmp_path):
+    with pytest.raises(Refusal, match="calibration"):
+        convert(residual_net(), tmp_path, "nngen")

@@ -10,6 +10,7 @@ converts a sample to LiteRT and verifies it. The killed worker never comes back.
 import argparse
 import io
 import json
+import signal
 import statistics
 import sys
 import tempfile
@@ -78,16 +79,21 @@ def run(folder: Path, total: int, target: str) -> dict[str, Any]:
             studio.start()
             accepted += [batch.result() for batch in batches]
 
-        def busy_and_below(share: float) -> bool:
+        def frozen_in_a_job() -> bool:
+            """Held still while we look, so that the kill cannot fall between two jobs."""
+            workers[0].process.send_signal(signal.SIGSTOP)
             jobs = queue()
-            assert jobs, "the queue emptied before everything was killed; use more jobs"
-            return len(jobs) < share * total and any(job["worker"] == workers[0].id for job in jobs)
+            if jobs and not any(job["worker"] == workers[0].id for job in jobs):
+                workers[0].process.send_signal(signal.SIGCONT)
+                return False
+            return True
 
-        until(lambda: busy_and_below(0.6), 1200)
+        until(lambda: len(queue()) < 0.6 * total, 1200)
         postgres.kill()
         time.sleep(2)
         postgres.start()
-        until(lambda: busy_and_below(0.3), 1200)
+        until(lambda: len(queue()) < 0.3 * total, 1200)
+        until(frozen_in_a_job)
         workers[0].kill()
         until(lambda: not queue(), 1200, pause=0.5)
         seconds = time.monotonic() - began
@@ -132,7 +138,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         figures = run(Path(folder), arguments.jobs, arguments.target)
     print(json.dumps(figures, indent=2))
-    return int(bool(figures["lost"] or figures["recorded_twice"]))
+    faults = ("lost", "recorded_twice", "spare_result_folders")
+    return int(any(figures[name] for name in faults))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from studio.errors import NoSpace, NotFound
 from studio.settings import Settings
 from studio.store.tables import new_id
 
+BALLAST = 4 << 20
 NO_SPACE = (
     "The studio's disk is full, so this was not stored. Nothing that was there before is lost. "
     "Delete models or results that you no longer need, then try again."
@@ -39,6 +40,17 @@ class Files:
     def free(self) -> int:
         """The bytes that may still be used. The rest of the disk keeps the database writable."""
         return shutil.disk_usage(self.root).free - self._reserve
+
+    def adjust_ballast(self) -> None:
+        """Hold some space while there is room, and give it up when there is none.
+
+        Deleting a model writes to the database, and must work on a disk that others have filled.
+        """
+        ballast = self.root / "ballast"
+        if self.free() <= 0:
+            ballast.unlink(missing_ok=True)
+        elif self.free() > 2 * BALLAST and not ballast.exists():
+            ballast.write_bytes(os.urandom(BALLAST))  # zeros might be compressed away
 
     @contextmanager
     def staging(self, user: str) -> Iterator[Path]:

@@ -33,6 +33,7 @@ class Store:
         self.db = Database(settings)
         self._migrate()
         self._pair()
+        self.files.adjust_ballast()
 
     def secret(self, name: str) -> str:
         """A random value, made on first use and the same for every process."""
@@ -50,6 +51,8 @@ class Store:
     ) -> None:
         """Delete rows and commit, then their files: a crash leaves spare files, never holes."""
         rows = list(rows)
+        if rows:
+            self.files.adjust_ballast()
         for row in [*rows, also] if also else rows:
             session.delete(row)
         folders = {row.folder for row in rows if row.folder}
@@ -63,6 +66,8 @@ class Store:
             self.files.remove(folder)
         for row in rows:
             self.files.log(row.id).unlink(missing_ok=True)
+        if self.files.free() > 0:
+            self.files.adjust_ballast()
 
     def _migrate(self) -> None:
         deadline = time.monotonic() + (1 if self.db.sqlite else STARTUP_PATIENCE)

@@ -26,6 +26,8 @@ class TensorSpec(Record):
 class TensorOrigin(Record):
     source: str
     perm: list[int] | None = None
+    gain: list[float] | None = None  # the source's tensor times this, along its `gain_axis`
+    gain_axis: int | None = None
 
 
 class Provenance(Record):

@@ -142,5 +142,8 @@ def declared(size: Dim) -> int | str | None:
     """A size as a model's interface states it: a number, the source's own name, or unnamed."""
     if not isinstance(size, Sym):
         return size
+    if len(parts := _broadcast_of(size)) > 1:
+        labels = set(map(declared, parts))
+        return labels.pop() if len(labels) == 1 else None
     label = size.names[0].rpartition("#")[0]
     return label if size == Sym(size.names[:1]) and label and label[0] != "?" else None

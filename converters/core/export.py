@@ -115,18 +115,18 @@ def _padding(pads: ops.Pads) -> dict[str, Any]:
     return {"pads": [pad[side] for side in (0, 1) for pad in pads]}
 
 
-def _windowed(
-    w: _Writer, node: Node, *inputs: str, pads: Any, kernel: Any = None, **attrs: Any
-) -> str:
-    kernel = kernel or list(map(int, node.inputs[1].shape[2:]))
+def _windowed(w: _Writer, node: Node, *inputs: str, pads: Any, **attrs: Any) -> str:
+    kernel = attrs.pop("kernel", None) or list(map(int, node.inputs[1].shape[2:]))
+    sizes = ops.spatial_sizes(node.inputs[0], node.attrs.get("channels_last", False))
+    if (
+        pads == "same"
+        and node.op != "ConvTranspose"
+        and ops.has_fixed_pads(sizes, attrs["strides"])
+    ):
+        # ONNX Runtime gets SAME wrong with dilation, and with a stride above the kernel's size.
+        spans = ops.kernel_spans(kernel, attrs.get("dilations", [1] * len(kernel)))
+        pads = ops.same_pads(sizes, spans, attrs["strides"])
     return w.add(node.op, *inputs, kernel_shape=kernel, **_padding(pads), **attrs)
-
-
-def _conv(w: _Writer, node: Node, *inputs: str, pads: Any, **attrs: Any) -> str:
-    if pads == "same" and max(attrs["strides"]) == 1:  # ONNX Runtime refuses it with dilation
-        spans = ops.kernel_spans(node.inputs[1].shape[2:], attrs["dilations"])
-        pads = ops.same_pads(tuple(spans), spans, attrs["strides"])
-    return _windowed(w, node, *inputs, pads=pads, **attrs)
 
 
 def _resize(w: _Writer, node: Node, x: str, sizes: str, *, mode: str, coordinates: str) -> str:
@@ -223,6 +223,9 @@ def _while(w: _Writer, node: Node, *state: str, cond: Graph, body: Graph) -> Any
 
 
 _FORMS: dict[str, Callable[..., Any]] = {
+    "Random": lambda w, node, shape, normal: w.add(
+        "RandomNormalLike" if normal else "RandomUniformLike", w.add("ConstantOfShape", shape)
+    ),
     "Rsqrt": lambda w, node, x: w.add("Reciprocal", w.add("Sqrt", x)),
     "Gelu": lambda w, node, x, approximate: w.add(
         "Gelu", x, approximate="tanh" if approximate else "none"
@@ -231,7 +234,10 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "Cast": lambda w, node, x, to: w.add("Cast", x, to=_type(node.output)),
     "CumSum": lambda w, node, x, axis, **flags: w.add("CumSum", x, w.ints(axis), **flags),
     "TopK": lambda w, node, x, k: w.add(
-        "TopK", x, w.add("Cast", w.add("Reshape", k, w.ints([1])), to=onnx.TensorProto.INT64), count=2
+        "TopK",
+        x,
+        w.add("Cast", w.add("Reshape", k, w.ints([1])), to=onnx.TensorProto.INT64),
+        count=2,
     ),
     "Reshape": lambda w, node, x, shape: w.add(
         "Reshape", x, shape, allowzero=int(node.inputs[1].const is None) or None
@@ -239,10 +245,19 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "Split": lambda w, node, x, axis, sizes: w.add(
         "Split", x, w.ints(sizes), count=len(sizes), axis=axis
     ),
-    "Slice": lambda w, node, *inputs, axes, steps: w.add("Slice", *inputs, w.ints(axes), w.ints(steps)),
-    "Clip": _clip, "Pad": _pad, "Mod": _mod, "Linear": _linear, "Resize": _resize, "Where": _where,
-    "Conv": _conv, "NMS": _nms, "If": _if, "While": _while,
-    **dict.fromkeys(("ConvTranspose", "MaxPool", "AveragePool"), _windowed),
+    "Slice": lambda w, node, *inputs, axes, steps: w.add(
+        "Slice", *inputs, w.ints(axes), w.ints(steps)
+    ),
+    "Clip": _clip,
+    "Pad": _pad,
+    "Mod": _mod,
+    "Linear": _linear,
+    "Resize": _resize,
+    "Where": _where,
+    "NMS": _nms,
+    "If": _if,
+    "While": _while,
+    **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _windowed),
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantization),
     **dict.fromkeys(ops.REDUCTIONS, lambda w, node, x, axes: w.add(node.op, x, w.ints(axes))),
-}  # fmt: skip
+}

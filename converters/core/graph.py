@@ -39,6 +39,8 @@ class Origin(NamedTuple):
 
     tensor: str
     perm: Perm | None = None
+    gain: tuple[float, ...] | None = None  # where channels were rescaled: a factor for each
+    gain_axis: int | None = None  # in the source's layout
 
 
 @dataclass(eq=False, slots=True)

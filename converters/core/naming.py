@@ -68,7 +68,12 @@ def provenance(graph: Graph, names: Names | None = None, precision: str = "fp32"
     """The metadata of a file whose tensors are called by `names`."""
     names = Names(graph) if names is None else names
     tensors = {
-        names[value]: TensorOrigin(source=origin.tensor, perm=origin.perm and list(origin.perm))
+        names[value]: TensorOrigin(
+            source=origin.tensor,
+            perm=list(origin.perm) if origin.perm else None,
+            gain=[float(f"{factor:.4g}") for factor in origin.gain] if origin.gain else None,
+            gain_axis=origin.gain_axis,
+        )
         for node in graph.nodes
         for value in node.outputs
         if (origin := value.origin)

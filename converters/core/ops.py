@@ -115,6 +115,11 @@ def _expand(x: Value, shape: Value) -> Type:
     return x.dtype, _sizes(shape)
 
 
+@_infers("Random")
+def _random(shape: Value, *, normal: bool) -> Type:
+    return FLOAT, _sizes(shape)
+
+
 @_infers("Transpose")
 def _transpose(x: Value, *, perm: Sequence[int]) -> Type:
     if sorted(perm) != list(range(x.rank)):
@@ -214,8 +219,15 @@ def _windows(sizes: Shape, spans: Sequence[Dim], strides: Sequence[int], pads: P
     return [(size + sum(pad) - span) // stride + 1 for size, span, stride, pad in axes]
 
 
+def has_fixed_pads(sizes: Shape, strides: Sequence[int]) -> bool:
+    """Whether "same" padding is the same at every size that the input can have."""
+    return all(
+        isinstance(size, int) or step == 1 for size, step in zip(sizes, strides, strict=True)
+    )
+
+
 def same_pads(sizes: Shape, spans: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
-    """What "same" padding adds. A size may be dynamic only where its stride is 1."""
+    """What "same" padding adds, where `has_fixed_pads`."""
     totals = [
         max(span - 1 - ((int(size) - 1) % stride if stride > 1 else 0), 0)
         for size, span, stride in zip(sizes, spans, strides, strict=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from converters.core import ops
 from converters.core.builder import Builder
-from converters.core.dims import Shape, Sym
+from converters.core.dims import Shape
 from converters.core.graph import Value
 from converters.core.ops import INT64, with_size
 from converters.errors import Unsupported
@@ -36,7 +36,7 @@ def window_pads(
     if not auto_pad.startswith("SAME"):
         given = list(pads) if pads and auto_pad != "VALID" else [0] * 2 * count
         return list(zip(given[:count], given[count:], strict=True))
-    if any(isinstance(size, Sym) and step > 1 for size, step in zip(sizes, strides, strict=True)):
+    if not ops.has_fixed_pads(sizes, strides):
         if auto_pad == "SAME_LOWER":
             raise Unsupported("its SAME_LOWER padding depends on a size only known at run time")
         return "same"

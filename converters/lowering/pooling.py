@@ -101,7 +101,7 @@ def max_pool(
     windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     if windows is None:
         return b.MaxPool(x, kernel=kernel_shape, strides=strides, pads="same")
-    lowest = (np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)).min.item()
+    lowest = float(np.finfo(x.dtype).min) if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     if _fits_2d(x, windows):
         result = _pool_2d(b, "MaxPool", x, windows)
     else:

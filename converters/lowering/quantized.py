@@ -169,8 +169,7 @@ def dynamic_quantize_matmul(
     w_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    stored, scale, zero = dynamic_quantize(b, x)
-    return _matmul_to_float(b, stored, w, scale, w_scale, zero, w_zero, bias)
+    return b.Add(b.call("MatMul", x, dequantize(b, w, w_scale, w_zero, axis=-1)), bias or 0)
 
 
 @op("QGemm", domain=MICROSOFT)

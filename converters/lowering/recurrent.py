@@ -84,7 +84,7 @@ def _recurrent(
         share = b.call("MatMul", x, b.Transpose(of_direction(w, index), perm=[1, 0]))
         projected.append(b.Add(share, of_direction(bias, index)) if bias else share)
     inputs, active = in_time(projected), None
-    if lengths and not all(length == steps for length in elements(lengths)):
+    if lengths and not (lengths.is_static and set(elements(lengths)) == {steps}):
         running = b.Less(
             b.unsqueeze(b.arange(steps), 1, 2), b.unsqueeze(b.Cast(lengths, to=INT64), 1)
         )

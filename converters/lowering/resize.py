@@ -27,11 +27,12 @@ _COORDINATES = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
+_HALF = 0.5 + 1e-6  # a tie that float32 missed is still a tie
 _ROUNDING: dict[str, Callable[[Builder, Value], Value]] = {
     "floor": lambda b, at: b.Floor(at),
     "ceil": lambda b, at: b.Ceil(at),
-    "round_prefer_floor": lambda b, at: b.Ceil(b.Sub(at, 0.5)),
-    "round_prefer_ceil": lambda b, at: b.Floor(b.Add(at, 0.5)),
+    "round_prefer_floor": lambda b, at: b.Ceil(b.Sub(at, _HALF)),
+    "round_prefer_ceil": lambda b, at: b.Floor(b.Add(at, _HALF)),
 }
 
 
@@ -152,7 +153,8 @@ def _positions(b: Builder, plan: _Axis, coordinates: str) -> Value:
     if coordinates == "tf_half_pixel_for_nn":
         return centres
     if coordinates == "half_pixel_symmetric":
-        centres = b.Add(centres, b.Mul(b.Sub(before, b.Div(after, scale)), 0.5))
+        from_middle = b.Sub(b.Add(cells, 0.5), b.Mul(after, 0.5))
+        centres = b.Add(b.Div(from_middle, scale), b.Mul(before, 0.5))
     centres = b.Sub(centres, 0.5)
     return b.Where(b.Less(1, after), centres, 0) if coordinates == "pytorch_half_pixel" else centres
 
@@ -218,7 +220,7 @@ def _as_core_resize(
         return None
     if method.coordinates == "pytorch_half_pixel":  # a single cell reads the first, not the middle
         for axis, plan in changed.items():
-            if exact and not isinstance(plan.after, int):
+            if exact:
                 x = b.slice(x, axis, 0, b.Where(b.Less(1, b.scalar(plan.after)), END, 1))
     sizes = [changed[axis].after if axis in changed else x.shape[axis] for axis in spatial]
     channel = min(set(range(1, x.rank)) - set(spatial))

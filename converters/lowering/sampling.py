@@ -20,7 +20,7 @@ from converters.lowering.registry import (
     op,
 )
 from converters.lowering.resize import cubic_weights
-from converters.lowering.runtime import along
+from converters.lowering.runtime import along, item
 
 Tap = tuple[Value, Value]  # a cell on one axis, as a float, and its weight
 
@@ -97,6 +97,21 @@ def grid_sample(
     batch = along(b, b.arange(x.shape[0]), 0, grid.rank - 1)
     terms = _weighted_cells(b, x, batch, [taps(*entry) for entry in enumerate(x.shape[2:])])
     return b.move_axis(functools.reduce(b.Add, terms), -1, 1)
+
+
+@op("AffineGrid")
+def affine_grid(b: Lowering, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    count = size.size - 2
+    lift = [*theta.shape[:1], *[1] * count, count]
+    *columns, grid = (
+        b.Reshape(part, lift) for part in b.Split(theta, axis=2, sizes=[1] * (count + 1))
+    )
+    for axis, column in enumerate(reversed(columns), 1):  # theta takes x first; x is the last axis
+        cells = b.scalar(item(b, size, axis + 1), FLOAT)
+        centred = b.Sub(b.Mul(b.arange(cells, FLOAT), 2), b.Sub(cells, 1))
+        unit = b.Div(centred, b.Max(b.Sub(cells, 1), 1) if align_corners else cells)
+        grid = b.Add(grid, b.Mul(along(b, unit, axis, count + 2), column))
+    return grid
 
 
 @op("RoiAlign")

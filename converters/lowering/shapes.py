@@ -8,6 +8,7 @@ from typing import Any
 
 from converters.core.builder import Builder
 from converters.core.dims import Dim, Sym, broadcast, product
+from converters.core.evaluate import is_natural
 from converters.core.graph import Value
 from converters.core.ops import END, FLOAT, INT64, elements
 from converters.errors import Unsupported
@@ -52,7 +53,16 @@ op("Size")(lambda b, x: b.scalar(product(x.shape)))
 
 @op("Range")
 def arange(b: Lowering, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    return b.Range(*(b.Reshape(bound, []) for bound in (start, limit, delta)))
+    """Counted first, since the targets' own ops fail where the range is empty."""
+    start, limit, delta = (b.Reshape(bound, []) for bound in (start, limit, delta))
+    span = b.Sub(limit, start)
+    if start.dtype.kind == "f":
+        count = b.Ceil(b.Div(span, delta))
+    else:
+        count = b.Div(b.Add(span, b.Sub(delta, b.Sign(delta))), delta)
+    size = sizes_in(b, b.sizes([count]))[0]
+    size = size if not isinstance(size, Value) and is_natural(size) else b.Max(b.scalar(size), 0)
+    return b.Add(b.Mul(b.arange(size, start.dtype), delta), start)
 
 
 @op("EyeLike")
@@ -207,6 +217,10 @@ def pad(
             if mirrors or not (before or after) or (mode == "constant" and is_known(value)):
                 plain[axis] = (before, after)
                 continue
+        else:
+            before, after = b.scalar(before), b.scalar(after)
+            x = b.slice(x, axis, b.Max(b.Neg(before), 0), b.Where(b.Less(after, 0), after, END))
+            before, after = b.Max(before, 0), b.Max(after, 0)
         x = _pad_by_index(b, x, axis, before, after, mode, value)
     filling = number(value, "value") if value is not None and is_known(value) else 0
     return b.Pad(x, pads=plain, mode=mode if mode == "reflect" else "constant", value=filling)

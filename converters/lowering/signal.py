@@ -10,11 +10,8 @@ from converters.core.graph import Value
 from converters.core.ops import FLOAT
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    axis_of,
-    number,
-    op,
-)
+from converters.lowering.registry import axis_of, is_known, number, op
+from converters.lowering.runtime import fold_around, spread
 
 _LONGEST = 4096  # a longer transform would need a matrix of over 64 MB
 
@@ -42,6 +39,12 @@ def dft(
     b: Lowering, x: Value, dft_length: Value | None = None, axis: Any = None, *, inverse: int = 0,
     onesided: int = 0,
 ) -> Value:  # fmt: skip
+    if not is_known(axis):
+        folded = fold_around(b, x, axis)
+        folded = b.Reshape(folded, [*folded.shape[:2], -1, x.shape[-1]])
+        y = dft(b, folded, dft_length, 1, inverse=inverse, onesided=onesided)
+        shape = spread(b, b.sizes([y.shape[1]]), axis, b.sizes([*x.shape[:-1], y.shape[3]]), x.rank)
+        return b.Reshape(y, shape)
     axis = axis_of((1 if b.opset < 20 else -2) if axis is None else number(axis, "axis"), x.rank)
     x, to_real = b.move_axis(x, axis, -2), inverse and onesided
     length = b.scalar(dft_length or (2 * (x.shape[-2] - 1) if to_real else x.shape[-2]))

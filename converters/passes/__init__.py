@@ -2,6 +2,7 @@
 
 from converters.core.graph import Graph
 from converters.passes.affine import fold_affine_ops
+from converters.passes.dynamic_quantization import recognise_dynamic_quantization
 from converters.passes.image_ports import choose_port_layouts
 from converters.passes.layout import minimise_transposes, use_channels_last
 from converters.passes.padding import fuse_pad_into_conv
@@ -9,14 +10,23 @@ from converters.passes.patterns import recognise_activations
 from converters.passes.permutations import fold_permutations
 from converters.passes.views import merge_views
 
-__all__ = ["channels_first", "channels_last", "simplify"]
+SIMPLIFY = (
+    recognise_dynamic_quantization,  # while its scales are still where the source put them
+    recognise_activations,  # before their constants are folded into the layer in front
+    fold_affine_ops,
+    fuse_pad_into_conv,
+)
+SETTLE = (
+    minimise_transposes,
+    merge_views,  # after it, since a merged view hides the axes that it could have moved
+    fold_permutations,  # what is left may only reorder the inputs of some weights
+)
 
 
 def simplify(graph: Graph) -> Graph:
     """Rewrites that suit every target. The graph stays channels-first."""
-    recognise_activations(graph)  # before their constants are folded into the layer in front
-    fold_affine_ops(graph)
-    fuse_pad_into_conv(graph)
+    for step in SIMPLIFY:
+        step(graph)
     return graph
 
 
@@ -34,7 +44,6 @@ def channels_first(graph: Graph, layout: str = "keep") -> Graph:
 
 
 def _settle(graph: Graph) -> Graph:
-    minimise_transposes(graph)
-    merge_views(graph)  # after it, since a merged view hides the axes that it could have moved
-    fold_permutations(graph)  # what is left may only reorder the inputs of some weights
+    for step in SETTLE:
+        step(graph)
     return graph

@@ -14,6 +14,7 @@ from typing import Any
 
 from converters.core import ops
 from converters.core.builder import Builder
+from converters.core.dims import product
 from converters.core.graph import Graph, Node, Origin, Perm, Value
 from converters.core.rewrite import Rewriter, Rule, rewrite
 from converters.passes import orders
@@ -91,7 +92,9 @@ class _Labelling:
         total = 0
         for tensor in tensors:
             needed = self._orders(tensor, labels)
-            total += len(needed) + _weight(tensor) * len({essence(o, tensor.shape) for o in needed})
+            total += len(needed) + self._weight(tensor) * len(
+                {essence(o, tensor.shape) for o in needed}
+            )
         return total
 
     def _adopt_best_part(self, proposal: Mapping[Node, Label], tensors: Collection[Value]) -> bool:
@@ -100,7 +103,7 @@ class _Labelling:
         demands: dict[Hashable, int] = {}
         edges: list[tuple[Hashable, Hashable]] = []
         for tensor in tensors:
-            for exact, weight in ((True, 1), (False, _weight(tensor))):
+            for exact, weight in ((True, 1), (False, self._weight(tensor))):
                 keeping, adopting = self._users(tensor, proposal, exact)
                 for users, costs in ((keeping, demands), (adopting, supplies)):
                     for nodes in users:  # their order costs `weight` if any one of them needs it
@@ -130,10 +133,27 @@ class _Labelling:
                     side.setdefault(order, []).append(contact.node)
         return [[nodes for order, nodes in side.items() if order not in anyway] for side in users]
 
+    def _weight(self, tensor: Value) -> int:
+        if self._is_flattened_into_weights(tensor):
+            return 1  # `fold_permutations` will remove a transpose here
+        count = math.prod(size if isinstance(size, int) else _DYNAMIC_SIZE for size in tensor.shape)
+        return count * tensor.dtype.itemsize * _BYTE
 
-def _weight(tensor: Value) -> int:
-    count = math.prod(size if isinstance(size, int) else _DYNAMIC_SIZE for size in tensor.shape)
-    return count * tensor.dtype.itemsize * _BYTE
+    def _is_flattened_into_weights(self, tensor: Value) -> bool:
+        def reader(value: Value) -> Node | None:
+            contacts = self.network.contacts[value]
+            return contacts[1].node if len(contacts) == 2 else None
+
+        node = reader(tensor)
+        if (
+            not node
+            or node.op != "Reshape"
+            or node.output.shape[1:] != (product(tensor.shape[1:]),)
+        ):
+            return False
+        while (node := reader(node.output)) and "quant" in node.attrs:
+            pass
+        return node is not None and node.op == "Linear"
 
 
 def _apply(graph: Graph, network: Network, labels: Mapping[Node, Label]) -> None:
@@ -186,4 +206,4 @@ def _apply(graph: Graph, network: Network, labels: Mapping[Node, Label]) -> None
 
 def _moved(origin: Origin, perm: Perm) -> Origin:
     total = compose(origin.perm or identity(len(perm)), perm)
-    return Origin(origin.tensor, None if total == identity(len(perm)) else total)
+    return origin._replace(perm=None if total == identity(len(perm)) else total)

@@ -51,7 +51,7 @@ def _windowed(b: Rewriter, node: Node) -> Value | None:
     def again(x: Value, pads: Any) -> Value:
         return _like(node.output, b.node(node.op, [x, *node.inputs[1:]], {**attrs, "pads": pads}))
 
-    if all(isinstance(size, int) or step == 1 for size, step in zip(sizes, strides, strict=True)):
+    if ops.has_fixed_pads(sizes, strides):
         same = ops.same_pads(sizes, spans, strides)
         windows = tuple((size - 1) // step + 1 for size, step in zip(sizes, strides, strict=True))
         if [p[0] for p in same] == [p[0] for p in pads] and windows == node.output.shape[1:-1]:

@@ -30,6 +30,7 @@ _OPTIONS = {
     "RESIZE_BILINEAR": "ResizeBilinear", "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighbor",
     "ARG_MAX": "ArgMax", "ARG_MIN": "ArgMin", "SHAPE": "Shape", "WHILE": "While",
     "SPACE_TO_DEPTH": "SpaceToDepth", "DEPTH_TO_SPACE": "DepthToSpace",
+    "RANDOM_STANDARD_NORMAL": "Random", "RANDOM_UNIFORM": "Random",
     **dict.fromkeys(("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "Reducer"),
 }  # fmt: skip
 

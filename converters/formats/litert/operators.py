@@ -57,6 +57,19 @@ def select_operators(graph: Graph) -> None:
     if blockers:
         raise Refusal("LiteRT cannot run this model:", list(dict.fromkeys(blockers)))
     graph.sweep()
+    _make_empty_outputs_readable(graph)
+
+
+def _make_empty_outputs_readable(graph: Graph) -> None:
+    """LiteRT's Python binding cannot read an empty output that its operator sized at run time.
+
+    It can read a copy, so outputs whose size depends on data end in one.
+    """
+    b, inputs = Builder(), Builder(port.value for port in graph.inputs)
+    for port in [port for port in graph.outputs if not port.value.quant]:
+        if 0 in port.value.shape or not inputs.knows(port.value.shape):
+            port.value = operator(b, "CAST", [port.value], port.value)
+    graph.nodes += b.nodes
 
 
 def operator(
@@ -244,6 +257,11 @@ def _non_zero(b: Builder, node: Node) -> Value:
     return b.Transpose(found, perm=[1, 0])
 
 
+def _random(b: Builder, node: Node) -> None:
+    name = "RANDOM_STANDARD_NORMAL" if node.attrs["normal"] else "RANDOM_UNIFORM"
+    _become(node, name, [_int32(b, node.inputs[0])])
+
+
 def _matmul(b: Rewriter, node: Node) -> None:
     x, y = node.inputs
     turned = y.made_by("TRANSPOSE")
@@ -329,22 +347,44 @@ _OPERATORS: dict[str, Callable[[Any, Node], Any]] = {
     **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
     "Transpose": _with_ints("TRANSPOSE", "perm"),
     "CumSum": _with_ints("CUMSUM", "axis"),
+    "Random": _random,
     "Softmax": lambda b, node: _become(node, "SOFTMAX", beta=1.0),
     "LogSoftmax": lambda b, node: _become(node, "LOG_SOFTMAX"),
-    "Reshape": lambda b, node: _become(node, "RESHAPE", [node.inputs[0], _int32(b, node.inputs[1])]),
-    "Expand": lambda b, node: _become(node, "BROADCAST_TO", [node.inputs[0], _int32(b, node.inputs[1])]),
+    "Reshape": lambda b, node: _become(
+        node, "RESHAPE", [node.inputs[0], _int32(b, node.inputs[1])]
+    ),
+    "Expand": lambda b, node: _become(
+        node, "BROADCAST_TO", [node.inputs[0], _int32(b, node.inputs[1])]
+    ),
     "Shape": lambda b, node: _become(node, "SHAPE", outType=4 if node.output.dtype == INT64 else 2),
     "NMS": lambda b, node: _become(
-        node, "NON_MAX_SUPPRESSION_V4", [*node.inputs[:2], _int32(b, node.inputs[2]), *node.inputs[3:]]
+        node,
+        "NON_MAX_SUPPRESSION_V4",
+        [*node.inputs[:2], _int32(b, node.inputs[2]), *node.inputs[3:]],
     ),
     "If": lambda b, node: _become(
-        node, "IF", thenSubgraphIndex=node.attrs["then_branch"], elseSubgraphIndex=node.attrs["else_branch"]
+        node,
+        "IF",
+        thenSubgraphIndex=node.attrs["then_branch"],
+        elseSubgraphIndex=node.attrs["else_branch"],
     ),
     "While": lambda b, node: _become(
         node, "WHILE", condSubgraphIndex=node.attrs["cond"], bodySubgraphIndex=node.attrs["body"]
     ),
-    "Clip": _clip, "PRelu": _prelu, "Cast": _cast, "TopK": _top_k, "Split": _split, "Slice": _slice,
-    "Pad": _pad, "ScatterND": _scatter, "NonZero": _non_zero, "MatMul": _matmul, "Linear": _linear,
-    "Conv": _conv, "ConvTranspose": _conv_transpose, "Resize": _resize, "QuantizeLinear": _quantize,
+    "Clip": _clip,
+    "PRelu": _prelu,
+    "Cast": _cast,
+    "TopK": _top_k,
+    "Split": _split,
+    "Slice": _slice,
+    "Pad": _pad,
+    "ScatterND": _scatter,
+    "NonZero": _non_zero,
+    "MatMul": _matmul,
+    "Linear": _linear,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "Resize": _resize,
+    "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
-}  # fmt: skip
+}

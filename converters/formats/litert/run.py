@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,13 +22,17 @@ _OUTPUTS_FIELD = 8  # where a SubGraph's vtable keeps `outputs`
 
 
 def load(model: ModelFile, options: Options) -> Runner:
-    return LiteRTRunner(model)
+    if options.profile == "micro":
+        from converters.formats.litert.profiles import micro
+
+        return micro.load(model.path, LiteRTRunner(model))
+    return LiteRTRunner(model, options.cut_outputs)
 
 
 class LiteRTRunner(Runner):
     runtime = f"LiteRT {ai_edge_litert.__version__}"
 
-    def __init__(self, model: ModelFile) -> None:
+    def __init__(self, model: ModelFile, cut_outputs: Sequence[str] = ()) -> None:
         self._path = model.path
         self._interpreter = Interpreter(model_path=str(model.path))
         with model.path.open("rb") as file:
@@ -41,13 +45,25 @@ class LiteRTRunner(Runner):
         self._inputs = _by_name(self._interpreter.get_input_details(), signature, "Inputs")
         self._outputs = _by_name(self._interpreter.get_output_details(), signature, "Outputs")
         saved = self.provenance
-        self.inputs = with_saved([_spec(*e) for e in self._inputs.items()], saved and saved.inputs)
-        self.outputs = with_saved(
-            [_spec(*e) for e in self._outputs.items()], saved and saved.outputs
+        self.inputs = with_saved(
+            [_spec(*e) for e in self._inputs.items()], saved.inputs if saved else []
         )
+        self.outputs = with_saved(
+            [_spec(*e) for e in self._outputs.items()], saved.outputs if saved else []
+        )
+        # A source is cut here. The result of a cut already ends at these tensors.
+        is_source = cut_outputs and list(cut_outputs) != list(self._outputs)
+        self._cut = cut_outputs if is_source and self._computed.keys() >= set(cut_outputs) else ()
+        if self._cut:
+            tensors = {d["index"]: d for d in self._interpreter.get_tensor_details()}
+            specs = [_spec(name, tensors[self._computed[name]]) for name in self._cut]
+            real = {"dtype": "float32", "scale": None, "zero_point": None}
+            self.outputs = [spec.model_copy(update=real) if spec.scale else spec for spec in specs]
         self._shapes: dict[Interpreter, list[tuple[int, ...]]] = {}
 
     def run(self, feed: Feed) -> Feed:
+        if self._cut:
+            return self.trace(feed, self._cut)
         self._invoke(self._interpreter, feed)
         return {name: self._interpreter.get_tensor(d["index"]) for name, d in self._outputs.items()}
 

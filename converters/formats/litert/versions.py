@@ -31,16 +31,35 @@ _BY_TYPE: dict[str, dict[str, int]] = {
     "ARG_MAX": {"int8": 2},
     "ARG_MIN": {"int8": 2},
     **{name: {"int8": 2, "int16": 2} for name in ("EXP", "LOG", "SQRT")},
-    **{name: {"int8": 2} for name in ("GELU", "LOG_SOFTMAX", "LESS", "LESS_EQUAL", "EQUAL", "TOPK_V2")},
-    **{name: {"int8": 2, "int16": 4} for name in ("MAXIMUM", "MINIMUM", "RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")},
+    **{
+        name: {"int8": 2}
+        for name in ("GELU", "LOG_SOFTMAX", "LESS", "LESS_EQUAL", "EQUAL", "TOPK_V2")
+    },
+    **{
+        name: {"int8": 2, "int16": 4}
+        for name in ("MAXIMUM", "MINIMUM", "RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
+    },
     **{
         name: {"int8": 2, "int16": 3}
         for name in (
-            "AVERAGE_POOL_2D", "MAX_POOL_2D", "PAD", "PADV2", "MIRROR_PAD", "SOFTMAX", "MEAN",
-            "REDUCE_MAX", "REDUCE_MIN", "RELU", "RELU6", "LOGISTIC", "TANH", "RSQRT", "BATCH_MATMUL",
+            "AVERAGE_POOL_2D",
+            "MAX_POOL_2D",
+            "PAD",
+            "PADV2",
+            "MIRROR_PAD",
+            "SOFTMAX",
+            "MEAN",
+            "REDUCE_MAX",
+            "REDUCE_MIN",
+            "RELU",
+            "RELU6",
+            "LOGISTIC",
+            "TANH",
+            "RSQRT",
+            "BATCH_MATMUL",
         )
     },
-}  # fmt: skip
+}
 # The version that first took rank 5.
 _RANK_5 = {
     "TRANSPOSE": 4,

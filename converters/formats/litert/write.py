@@ -31,15 +31,18 @@ _RANKS = {
 
 def write(job: Conversion) -> Written:
     if job.options.profile != "cpu":
-        from converters.formats.litert import profiles
+        from converters.formats.litert.profiles.write import write as for_device
 
-        return profiles.write(job)
+        return for_device(job)
     return save(compile_graph(job), job, job.folder / "model.tflite")
 
 
-def compile_graph(job: Conversion, steer: Callable[[Graph], object] = lambda graph: None) -> Graph:
-    """The model as LiteRT operators. `steer` rewrites the channels-last graph for a device."""
+def compile_graph(
+    job: Conversion, steer: Callable[[Graph], object] = lambda graph: None, max_rank: int = _RANK
+) -> Graph:
+    """The model as LiteRT operators. `steer` rewrites the core graph for a device."""
     graph = job.core()
+    steer(graph)  # before quantization, so that what it substitutes is calibrated
     is_float = job.options.precision == "fp32" and not any("quant" in n.attrs for n in graph.walk())
     if not is_float:
         from converters.formats.litert import quantized
@@ -48,11 +51,10 @@ def compile_graph(job: Conversion, steer: Callable[[Graph], object] = lambda gra
     job.progress("write", 0)
     try:
         passes.channels_last(graph, job.options.layout)
-        steer(graph)
         fit(graph)
         if not is_float:
             graph = quantized.after_layout(graph, job)
-        finish(graph)
+        finish(graph, max_rank)
     except Unsupported as error:
         raise Refusal(f"LiteRT cannot run this model: {error}.") from error
     return graph
@@ -65,10 +67,11 @@ def fit(graph: Graph) -> None:
     fit_types(graph)
 
 
-def finish(graph: Graph) -> None:
+def finish(graph: Graph, max_rank: int = _RANK) -> None:
     fuse_activations(graph, FUSED, hosts=("Conv", "Linear", "Add", "Sub", "Mul"))
     use_same_padding(graph)  # after fusing, which shows it the pools that zeros can pad
-    limit_rank(graph, _RANK, _RANKS)  # last, since the steps above emit broadcasts and slices
+    # Last, since the steps above emit broadcasts and slices.
+    limit_rank(graph, min(max_rank, _RANK), _RANKS if max_rank >= _RANK else {})
     separate_outputs(graph)
     select_operators(graph)
 

@@ -1,0 +1,50 @@
+"""ONNX Runtime's own ops, which the standard's node tests do not cover."""
+
+import numpy as np
+import pytest
+
+from tests.compiler.harness import check, operators
+from tests.support import onnx_model
+
+RNG = np.random.default_rng(1)
+WEIGHTS = {
+    "gamma": (8,), "beta": (8,), "bias": (8,), "square": (8, 8), "qkv": (8, 24), "qkv_bias": (24,),
+    "words": (12, 8), "places": (9, 8), "kernel": (5, 5, 3), "extra": (1, 2, 5, 5),
+    "ids": RNG.integers(0, 12, (2, 5), np.int32),
+    "mask": np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]], np.int32),
+    "lengths": np.array([5, 3], np.int32),
+    "packed": RNG.integers(0, 256, (4, 1, 8), np.uint8), "scales": (4,),
+    "bytes": RNG.integers(-60, 60, (8, 3), np.int8), "step": np.float32(0.01),
+}  # fmt: skip
+NODES = [
+    "y = com.microsoft.Gelu(x)",
+    "y = com.microsoft.BiasGelu(x, bias)",
+    "y = com.microsoft.FastGelu(x, bias)",
+    "y = com.microsoft.QuickGelu<alpha=1.2>(x)",
+    "y = SimplifiedLayerNormalization(x, gamma)",
+    "y = com.microsoft.SkipLayerNormalization(x, z, gamma, beta, bias)",
+    "y = com.microsoft.SkipSimplifiedLayerNormalization(x, z, gamma)",
+    "e, n = com.microsoft.EmbedLayerNormalization(ids, , words, places, , gamma, beta, mask) y = Add(e, x)",
+    "y = com.microsoft.FusedMatMul<transB=1, alpha=0.5>(x, z)",
+    'f = Flatten<axis=2>(x) y = com.microsoft.FusedGemm<activation="LeakyRelu", activation_alpha=0.2>(f, square)',
+    'y = com.microsoft.FusedConv<activation="Relu">(x, kernel)',
+    "y = com.microsoft.Attention<num_heads=2>(x, qkv, qkv_bias, mask)",
+    "y = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, qkv, qkv_bias, lengths)",
+    "y = com.microsoft.MultiHeadAttention<num_heads=2>(x, z, z, qkv_bias, mask, extra)",
+    "j = Concat<axis=2>(x, z) y = com.microsoft.MatMulNBits<K=16, N=4, bits=4, block_size=16>(j, packed, scales)",
+    "y = com.microsoft.DynamicQuantizeMatMul(x, bytes, step)",
+]
+
+
+@pytest.mark.parametrize("node", NODES)
+def test_contrib_op(tmp_path, node):
+    text = f"g (float[2,5,8] x, float[2,5,8] z) => (float[] y) {{ {node} }}"
+    check(tmp_path, onnx_model(text, **WEIGHTS), tolerance=1e-2 if "Quantize" in node else 1e-4)
+
+
+def test_dynamic_quantization_becomes_one_operator(tmp_path):
+    text = """g (float[2,5,8] x) => (float[] y) {
+        q, scale, zero = DynamicQuantizeLinear(x) sums = MatMulInteger(q, bytes, zero)
+        real = Cast<to=1>(sums) both = Mul(scale, step) y = Mul(real, both) }"""
+    result = check(tmp_path, onnx_model(text, **WEIGHTS), tolerance=1e-2)
+    assert operators(result.model) == {"FULLY_CONNECTED": 1}

@@ -16,10 +16,12 @@ from converters.errors import Refusal
 from converters.formats import registry
 from converters.formats.base import ModelFile
 from converters.intake import open_model
-from converters.options import Options
-from converters.recipe import PATH_OPTIONS, recipe
+from converters.options import Options, Preprocessing
+from converters.recipe import PATH_OPTIONS, parse_options, recipe
 from converters.report import REPORT_FILE, Report, unverified
 from converters.version import versions
+
+_DEFINING_OPTIONS = {"cut_inputs", "cut_outputs", "signature", *Preprocessing.model_fields}
 
 
 def quiet(stage: str, done: float) -> None:
@@ -89,7 +91,7 @@ def compare(
     with _explained_failures(), open_model(source) as first, open_model(converted) as second:
         _check_runtime(first)
         _check_runtime(second)
-        report = verify_files(first, second, options, clock, trial)
+        report = verify_files(first, second, _as_converted(options, first, second), clock, trial)
     report.versions, report.timings = versions(), clock.seconds()
     return report
 
@@ -128,6 +130,18 @@ def check_source(model: ModelFile) -> None:
 def check_data(options: Options) -> None:
     if absent := [repr(str(path)) for path in _data_files(options) if not path.exists()]:
         raise Refusal(f"There is no file or folder {' or '.join(absent)}. Check the path.")
+
+
+def _as_converted(options: Options, source: ModelFile, converted: ModelFile) -> Options:
+    """A result computes the source as it was cut and fed then. Its report says how that was."""
+    made = results.read_report(converted.path.parent)
+    if not (made and made.files and made.source and made.source.file == source.path.name):
+        return options
+    earlier = results.read_report(source.path.parent)
+    if earlier and earlier.options.get("fold_preprocessing"):  # both take pixels already
+        return options
+    kept = {name: value for name, value in made.options.items() if name in _DEFINING_OPTIONS}
+    return parse_options(kept | options.model_dump(exclude_unset=True))
 
 
 def _check_runtime(model: ModelFile) -> None:

@@ -53,7 +53,7 @@ def check_replaceable(folder: Path, needed: Iterable[Path] = ()) -> None:
 
 def check_report_replaceable(folder: Path) -> None:
     """A comparison may replace an earlier one's report, but no conversion's or other tool's."""
-    earlier = _read_report(folder)
+    earlier = read_report(folder)
     if earlier and not earlier.files:
         return
     for path in (folder / REPORT_FILE, (folder / REPORT_FILE).with_suffix(".html")):
@@ -74,7 +74,7 @@ def salvage(folder: Path, pid: int, cause: str) -> Report | None:
     """Clean up after a process that died. If it died verifying, its result is a mismatch."""
     draft = draft_of(folder, pid)
     try:
-        if not (report := _read_report(draft)):
+        if not (report := read_report(draft)):
             return None
         report.verdict, report.reason = "mismatch", f"Verification did not finish: {cause}"
         report.save(draft)
@@ -87,13 +87,13 @@ def salvage(folder: Path, pid: int, cause: str) -> Report | None:
 def _foreign_files(folder: Path) -> list[str]:
     """The report lists what the conversion wrote, and was itself written last."""
     present = [name for name in files_in(folder) if Path(name).name != ".DS_Store"]
-    if not (report := _read_report(folder)):
+    if not (report := read_report(folder)):
         return present
     ours, finished = set(report.files), (folder / REPORT_FILE).stat().st_mtime + _COPY_SECONDS
     return [n for n in present if n not in ours or (folder / n).lstat().st_mtime > finished]
 
 
-def _read_report(folder: Path) -> Report | None:
+def read_report(folder: Path) -> Report | None:
     """None where there is no report, or it is not one of ours."""
     try:
         return Report.model_validate_json((folder / REPORT_FILE).read_bytes())

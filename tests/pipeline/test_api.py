@@ -35,6 +35,14 @@ def test_a_result_is_a_folder_with_the_model_and_its_report(model, tmp_path):
     assert converters.verify(model, result.folder).verdict == "verified"
 
 
+@pytest.mark.parametrize(
+    "options", [{"cut_outputs": ["c"]}, {"fold_preprocessing": True, "preset": "imagenet"}]
+)
+def test_a_result_is_verified_again_as_it_was_made(model, tmp_path, options):
+    result = converters.convert(model, out=tmp_path, verify=False, **options)
+    assert converters.verify(model, result.folder).verdict == "verified"
+
+
 def test_a_refusal_names_every_blocker_and_leaves_nothing(unknown_ops, tmp_path):
     with pytest.raises(Refusal) as refusal:
         converters.convert(unknown_ops, "litert", tmp_path / "out")

@@ -52,6 +52,6 @@ def _file_entry(name: str, file: Path) -> Entry:
 
 def _open_member(entry: Entry, name: str) -> IO[bytes]:
     stream = entry.open()
-    member = zipfile.ZipFile(stream).open(name)
+    member = zipfile.ZipFile(stream).open(name)  # noqa: SIM115 - the caller closes it
     weakref.finalize(member, stream.close)
     return member

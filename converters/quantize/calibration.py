@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from converters.conversion import Progress
     from converters.formats.base import Feed
 
-# Clipping weighs more the fewer values a channel has shown, since its tail is then less well known.
-_CAUTION, _WELL_SEEN = 1.0, 1e6
+_GATED = ("HardSwish", "Sigmoid", "Mul")
 _MASK_SAMPLES = 32
 _WIDE_MARGIN = 1.5  # 16 bits have steps to spare, so they leave room for larger values
 
@@ -51,12 +50,20 @@ def measure(
     """Two passes: one for each channel's size, and one for the ranges once those are equal."""
     found = Calibration({}, mask_depth=masks.measure_depth(graph, feeds.spread(_MASK_SAMPLES)))
     masks.soften(graph, found.mask_depth)
-    lows = _measure_peaks(graph, _reporting(feeds, progress, 0), found)
+    extremes = _measure_extremes(graph, _reporting(feeds, progress, 0))
+    before, names = useful_ranges(graph), {port.value: port.name for port in graph.inputs}
+    for value, extreme in extremes.items():
+        if name := names.get(value) or (value.origin and value.origin.tensor):
+            found.source_peaks[name] = float(extreme.magnitudes(EVERYTHING).max())
+        peaks = extreme.expected_peaks(before.get(value, EVERYTHING))
+        if peaks.size > 1 and np.isfinite(peaks).all():
+            found.peaks[value] = peaks
     factors = equalize(graph, found.peaks, per_channel)
     limits, found.equalized = useful_ranges(graph), len(factors)
-    for value, factor in factors.items():  # a gate that was opened hides what its reader ignores
-        if value in lows and value not in limits:
-            limits[value] = (float((lows[value] * factor).min()), np.inf)
+    for value in (before.keys() - limits.keys()) & factors.keys():
+        # Its gate was opened, which hides that the gate ignores low values.
+        lows = np.maximum(np.minimum(*extremes[value].lows), before[value][0])
+        limits[value] = (float((lows * factors[value]).min()), np.inf)
 
     histograms = {value: Histogram() for value in activations(graph)}
     found.moments = _moments_of(graph)
@@ -73,9 +80,9 @@ def measure(
         margin = _WIDE_MARGIN if bits == 16 else 1.0
         span = max(histogram.low * margin, low), min(histogram.high * margin, high)
         if bits == 8 and value not in whole:
-            each = histogram.counts.sum() / _channel_count(value)
-            caution = _CAUTION * max(_WELL_SEEN / max(each, 1), 1)
-            span = histogram.best_range(limit, 255, symmetric, caution)
+            span = histogram.best_range(
+                limit, 255, symmetric, caution=extremes[value].rarity if value in extremes else 1.0
+            )
         found.ranges[value] = span
     return found
 
@@ -104,38 +111,17 @@ def _reporting(feeds: Feeds, progress: Progress, passes_done: int) -> Iterator[F
         yield feed
 
 
-def _measure_peaks(graph: Graph, feeds: Iterator[Feed], found: Calibration) -> dict[Value, Array]:
-    """Fills in the peaks. Returns each channel's least useful value, where readers saturate."""
+def _measure_extremes(graph: Graph, feeds: Iterator[Feed]) -> dict[Value, Extremes]:
     channels, extremes = Channels(graph), {}
     for value in activations(graph):
         kept = {axis for axis, size in enumerate(channels.of(value).shape) if size > 1}
-        if (
-            value.rank == 4
-            and isinstance(value.shape[1], int)
-            and value.made_by("HardSwish", "Mul")
-        ):
-            kept.add(1)  # its gate may yet be opened
+        if value.rank == 4 and isinstance(value.shape[1], int) and value.made_by(*_GATED):
+            kept.add(1)  # a factor may yet be let through
         extremes[value] = Extremes(tuple(axis for axis in range(value.rank) if axis not in kept))
     for arrays in observe(graph, list(extremes), feeds):
         for extreme, array in zip(extremes.values(), arrays, strict=True):
             extreme.add(array)
-    limits, saturating = useful_ranges(graph), {}
-    names = {port.value: port.name for port in graph.inputs}
-    for value, extreme in extremes.items():
-        if name := names.get(value) or (value.origin and value.origin.tensor):
-            found.source_peaks[name] = float(extreme.magnitudes(EVERYTHING).max())
-        limit = limits.get(value, EVERYTHING)
-        peaks = extreme.expected_peaks(limit)
-        if peaks.size > 1 and np.isfinite(peaks).all():
-            found.peaks[value] = peaks
-            if value in limits:
-                saturating[value] = np.maximum(np.minimum(*extreme.lows), limit[0])
-    return saturating
-
-
-def _channel_count(value: Value) -> int:
-    size = value.shape[1 if value.rank > 3 else -1] if value.rank else 1
-    return size if isinstance(size, int) and size else 1
+    return extremes
 
 
 def _unclipped(graph: Graph) -> set[Value]:

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from converters.core.graph import Array, Graph, Node, Value
+from converters.core.graph import Array, Graph, Node, Origin, Value
 from converters.quantize import layers
 from converters.quantize.channels import PINNED, Channels
 from converters.quantize.scales import constant
 
-_HEADROOM = 1.25  # for values larger than any that calibration saw
+_HEADROOM = 1.1  # for values larger than any that calibration saw
 _FLOOR = 0.005  # of the tensor's peak: a channel that was nearly silent may not stay so
-_STRENGTH = 0.85  # short of 1, since what the activations gain the next weights partly lose
 _WORTH_OPENING = 3.0  # how many times smaller than the peak a quarter of the channels are
 
 
@@ -23,7 +22,8 @@ def equalize(graph: Graph, peaks: dict[Value, Array], per_channel: bool) -> dict
     if per_channel:
         _open_gates(graph, peaks)
     channels = Channels(graph)
-    gains = _choose_gains(channels, peaks, _STRENGTH if per_channel else _STRENGTH / 2)
+    # Weights that share one scale lose what the activations gain, so the two meet halfway.
+    gains = _choose_gains(channels, peaks, strength=1.0 if per_channel else 0.5)
     factors = {value: gains[ids] for value, ids in channels.ids.items() if (gains[ids] != 1).any()}
     for node in graph.nodes:
         if layers.has_weights(node) and not factors.keys().isdisjoint(
@@ -32,9 +32,18 @@ def equalize(graph: Graph, peaks: dict[Value, Array], per_channel: bool) -> dict
             _rescale(
                 node, *(factors.get(v, np.ones(1, "f")) for v in (node.inputs[0], node.output))
             )
-    for value in factors:
-        value.origin = None
+    for value, factor in factors.items():
+        value.origin = value.origin and _with_gain(value.origin, factor)
     return factors
+
+
+def _with_gain(origin: Origin, factor: Array) -> Origin | None:
+    """So that the layer can still be compared with the source's. That takes factors on one axis."""
+    axis = int(np.argmax(factor.shape))
+    if factor.shape[axis] != factor.size:
+        return None
+    source_axis = origin.perm[axis] if origin.perm else axis
+    return origin._replace(gain=tuple(factor.ravel().tolist()), gain_axis=source_axis)
 
 
 def _choose_gains(channels: Channels, peaks: dict[Value, Array], strength: float) -> Array:

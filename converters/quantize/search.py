@@ -20,9 +20,9 @@ from converters.verification import lossy, metrics, tasks
 
 GOAL_DB = 24.0  # of each output; beyond it, only near ties change a decision
 _WORTH_DB = 1.0  # the least gain that is worth a layer in float
-_MAC_SHARE, _BYTE_SHARE = 0.2, 0.1  # of the float model's, that may stay in float
+_WORK_SHARE, _BYTE_SHARE = 0.1, 0.08  # of the float model's, that may stay in float
 _EFFORT = 4e11  # of a whole search, in multiply-adds
-_SAMPLES, _TRIALS = (6, 16), (12, 80)  # the least and the most
+_SAMPLES, _TRIALS = (6, 24), (12, 80)  # the least and the most
 
 
 @dataclass
@@ -92,9 +92,12 @@ def search(
     macs = sum(map(_work, candidates)) or 1
     size = sum(map(weight_bytes, candidates)) or 1
 
+    # Speed is worth less the more accuracy is at stake: twice the share for every 6 dB.
+    work_share = _WORK_SHARE * min(2 ** ((GOAL_DB - found.all_db) / 6), 4)
+
     def cost(node: Node) -> float:
         shares = (
-            _work(node) / macs / _MAC_SHARE,
+            _work(node) / macs / work_share,
             extra_bytes(node) / size / _BYTE_SHARE,
         )
         return max(shares)

@@ -8,7 +8,7 @@ from converters.core import evaluate
 from converters.core.graph import Array, Graph, Node, Quant, Value
 from converters.core.rewrite import Rewriter, rewrite
 from converters.quantize.rules import EXACT_MOVES
-from converters.quantize.scales import constant, covering, same_grid, span_of
+from converters.quantize.scales import constant, covering, restored_as, same_grid, span_of
 from converters.quantize.weights import row_scales
 
 
@@ -33,10 +33,9 @@ def _real_constant(b: Rewriter, node: Node) -> Value | None:
 
 
 def _unrounded(b: Rewriter, node: Node) -> Value | None:
-    rounding, quant = node.inputs[0].made_by("QuantizeLinear"), node.attrs["quant"]
-    if not rounding or not same_grid(rounding.attrs["quant"], quant):
+    x, quant = _before_rounding(b, node), node.attrs["quant"]
+    if x is None:
         return None
-    x = rounding.inputs[0]
     if quant.axis is not None:
         limits = np.iinfo(quant.zero_point.dtype)
         shape = evaluate.along(quant.scale, quant, x.rank).shape
@@ -69,17 +68,42 @@ def make_symmetric(graph: Graph) -> bool:
         return b.DequantizeLinear(constant(array), quant=centred)
 
     def activation(b: Rewriter, node: Node) -> Value | None:
-        rounding, quant = node.inputs[0].made_by("QuantizeLinear"), node.attrs["quant"]
-        if not rounding or (_is_symmetric(quant) and quant.axis is None):
+        x, quant = _before_rounding(b, node), node.attrs["quant"]
+        if x is None or (_is_symmetric(quant) and node.inputs[0].made_by("QuantizeLinear")):
             return None
-        moved.append(True)
-        (low, high), x = span_of(quant), rounding.inputs[0]
-        grid = covering(low, high, np.int8, symmetric=True)
-        x = b.Relu(x) if low == 0 else b.Clip(x, min=low, max=high) if high < -low / 2 else x
+        grid = restored_as(quant, np.int8) if quant.zero_point.dtype.itemsize == 1 else quant
+        if not _is_symmetric(grid) or grid.axis is not None:
+            moved.append(True)
+            low, high = span_of(quant)
+            grid = covering(low, high, np.int8, symmetric=True)
+            x = b.Relu(x) if low == 0 else b.Clip(x, min=low, max=high)
         return b.DequantizeLinear(b.QuantizeLinear(x, quant=grid), quant=grid)
 
     rewrite(graph, {"DequantizeLinear": (weights, activation)})
     return any(moved)
+
+
+def _before_rounding(b: Rewriter, node: Node) -> Value | None:
+    """What a DQ would give had its Q not rounded, with any moves between the two done in float."""
+    quant = node.attrs["quant"]
+
+    def real(raw: Value) -> Value | None:
+        if rounding := raw.made_by("QuantizeLinear"):
+            return rounding.inputs[0] if same_grid(rounding.attrs["quant"], quant) else None
+        mover = raw.made_by(*EXACT_MOVES)
+        if not mover or quant.axis is not None:
+            return None
+        count = len(mover.inputs) if mover.op == "Concat" else 1
+        data = [real(value) for value in mover.inputs[:count]]
+        if None in data:
+            return None
+        attrs = dict(mover.attrs)
+        if mover.op == "Pad":
+            attrs["value"] = evaluate.dequantize(np.array(attrs["value"]), quant).item()
+        moved = b.emit(mover.op, *data, *mover.inputs[count:], **attrs)
+        return moved[mover.outputs.index(raw)] if isinstance(moved, list) else moved
+
+    return real(node.inputs[0])
 
 
 def _is_symmetric(quant: Quant) -> bool:

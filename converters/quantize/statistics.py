@@ -12,24 +12,22 @@ from converters.quantize.scales import Range
 _DROPPED_BITS = 18  # of a float32, which leaves its sign, its exponent and 5 bits of mantissa
 _BINS = 1 << (32 - _DROPPED_BITS)
 _MOST_DOUBT = 100.0
+_WELL_SEEN = 1e6  # values of one channel
 _SHRINKS = 0.5 ** np.linspace(0, 3, 25)
-
-
-DOUBT = 1.0
-QUANTILE = 0.9
 
 
 class Extremes:
     """The least and greatest value of each channel, in each half of the samples."""
 
     def __init__(self, reduced: tuple[int, ...]) -> None:
-        self._axes, self._count = reduced, 0
+        self._axes, self._count, self._seen = reduced, 0, 0
         self.lows: list[Any] = [0.0, 0.0]
         self.highs: list[Any] = [0.0, 0.0]
 
     def add(self, array: Array) -> None:
         half, self._count = self._count % 2, self._count + 1
         low, high = (f(array, self._axes, keepdims=True, initial=0) for f in (np.min, np.max))
+        self._seen += array.size // max(low.size, 1)
         self.lows[half] = np.fmin(self.lows[half], low)
         self.highs[half] = np.fmax(self.highs[half], high)
 
@@ -42,8 +40,15 @@ class Extremes:
         smaller, larger = np.sort(self.magnitudes(limits), axis=0)
         with np.errstate(all="ignore"):
             ratios = np.fmin(larger / smaller, _MOST_DOUBT)
-        doubt = np.maximum(ratios, np.quantile(ratios[larger > 0], QUANTILE) if larger.any() else 1)
-        return np.minimum(larger * doubt**DOUBT, larger.max()).astype(np.float32)
+        usual = np.quantile(ratios[larger > 0], 0.9) if larger.any() else 1
+        power = 0.35 + 0.2 * np.log(self.rarity)
+        expected = larger * np.maximum(ratios, usual) ** power
+        return np.minimum(expected, larger.max()).astype(np.float32)
+
+    @property
+    def rarity(self) -> float:
+        """1 if each channel has shown enough values for its tail to be known, and more if not."""
+        return max(_WELL_SEEN / max(self._seen, 1), 1)
 
 
 class Histogram:

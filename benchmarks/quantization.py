@@ -1,0 +1,272 @@
+"""What quantization costs in accuracy, and what it saves in size and time.
+
+Usage: python -m benchmarks.quantization --corpus DIR [--peers] [--onnx2tf PROGRAM] [PART...]
+
+Models are calibrated on photos/calibration with default options, and scored on photos/evaluation
+in their stock runtimes. Speed ratios are of CPU time on one thread, in alternating turns.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import converters
+from benchmarks import litert_files
+from benchmarks.quantization_peers import PEERS, Feed, Model, run_litert, run_onnx, run_openvino
+from converters.api import Result
+from converters.data import Samples, open_samples
+from converters.options import Options
+from converters.verification import boxes
+
+CLASSIFIERS = ("resnet18", "efficientnet_lite0", "mobilenetv3_small")
+QUANTIZED_SOURCES = ("efficientnet_lite0_int8", "mobilenetv2_qdq")
+PRODUCTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+
+
+@dataclass(frozen=True)
+class Setup:
+    corpus: Path
+    shared: Path
+    out: Path
+    peers: bool
+    onnx2tf: str | None
+    models: list[str] | None
+
+    def source(self, name: str) -> Path:
+        return self.corpus / name / "model.onnx"
+
+    def feed(self, name: str) -> Feed:
+        return dict(np.load(self.corpus / name / "inputs.npz"))
+
+    def among(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not self.models or name in self.models]
+
+    def convert(self, source: Path, target: str = "litert", **options: Any) -> Result:
+        if options.get("precision") == "int8":
+            options["calibration"] = self.shared / "photos/calibration"
+        return converters.convert(source, target, tempfile.mkdtemp(dir=self.out), **options)
+
+    def photos(self, part: str, source: Path, **recipe: Any) -> Samples:
+        inputs = converters.inspect(source).inputs
+        return open_samples(self.shared / "photos" / part, inputs, Options(**recipe))
+
+    def by_onnx2tf(self, source: Path, *flags: str) -> tuple[Path, float]:
+        """Its output folder, and its seconds. It overwrites its input, so it gets a copy."""
+        folder = Path(tempfile.mkdtemp(dir=self.out))
+        copy = shutil.copy(source, folder)
+        return folder, seconds([str(self.onnx2tf), "-i", copy, "-o", str(folder), *flags], folder)
+
+
+def seconds(command: list[str], folder: Path) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def speedup(fast: Any, slow: Any) -> float:
+    """Of one invoked interpreter over another."""
+    turns = []
+    for _ in range(15):
+        start = time.process_time()
+        fast.invoke()
+        middle = time.process_time()
+        slow.invoke()
+        turns.append((time.process_time() - middle) / (middle - start))
+    return float(np.median(turns))
+
+
+def invoked(result: Result, feed: Feed) -> Any:
+    return litert_files.invoked(result.model, litert_files.our_inputs(result.folder, feed))
+
+
+def stock(result: Result) -> Model:
+    if result.report.target == "litert":
+        return run_litert(result.model, result.folder)
+    return (run_onnx if result.report.target == "onnx" else run_openvino)(result.model)
+
+
+def classifiers(setup: Setup) -> None:
+    for name in setup.among(CLASSIFIERS):
+        source = setup.source(name)
+        photos = setup.photos("evaluation", source, preset="imagenet")
+        labels = np.array([int(Path(file).stem) for file in photos.names])
+        expected = top_classes(run_onnx(source), photos)
+        print(f"{name}: float accuracy {np.mean(expected == labels):.1%}")
+        models = {}
+        for target in ("litert", "onnx", "openvino"):
+            result = setup.convert(source, target, precision="int8", preset="imagenet")
+            kept = len(result.report.details["quantization"]["kept"])
+            label = f"Modelport {target} ({result.verdict}, {kept} layers kept in float"
+            if target == "litert":
+                plain = setup.convert(source, verify=False)
+                size = result.model.stat().st_size / plain.model.stat().st_size
+                faster = speedup(*(invoked(each, photos[0]) for each in (result, plain)))
+                label += f", {size:.0%} of the size, {faster:.2f}x the speed"
+            models[label + ")"] = stock(result)
+        for peer, quantize in PEERS.items() if setup.peers else ():
+            feeds = setup.photos("calibration", source, preset="imagenet")
+            models[peer] = quantize(source, feeds, Path(tempfile.mkdtemp(dir=setup.out)))
+        for label, model in models.items():
+            found = top_classes(model, photos)
+            agreement, accuracy = np.mean(found == expected), np.mean(found == labels)
+            print(f"  {label}: agreement {agreement:.2%}, accuracy {accuracy:.1%}", flush=True)
+
+
+def integer_only(setup: Setup) -> None:
+    for name in setup.among(CLASSIFIERS):
+        source = setup.source(name)
+        photos = setup.photos("evaluation", source, preset="imagenet")
+        result = setup.convert(source, precision="int8", preset="imagenet", integer_only=True)
+        same = top_classes(stock(result), photos) == top_classes(run_onnx(source), photos)
+        print(f"{name}, integer only: {result.verdict}, agreement {same.mean():.2%}", flush=True)
+
+
+def top_classes(model: Model, photos: Samples) -> Any:
+    return np.array([model(feed)[0].argmax() for feed in photos])
+
+
+def faces(outputs: list[Any]) -> boxes.Detections:
+    scores, corners = (array[0] for array in outputs)
+    return boxes.Detections(corners, scores[:, 1], np.zeros(len(scores), int))
+
+
+def objects(outputs: list[Any]) -> boxes.Detections:
+    """FastestDet's own decoding: objectness, centre, size and classes in each cell."""
+    grid = outputs[0][0]
+    side = grid.shape[1]
+    cells = (np.moveaxis(grid, 0, -1) if len(grid) == 85 else grid).reshape(-1, 85)
+    places = np.stack(np.divmod(np.arange(side * side), side)[::-1], 1)
+    centres, sizes = (places + np.tanh(cells[:, 1:3])) / side, 1 / (1 + np.exp(-cells[:, 3:5]))
+    scores = cells[:, 0] ** 0.6 * cells[:, 5:].max(1) ** 0.4
+    corners = np.hstack([centres - sizes / 2, centres + sizes / 2])
+    return boxes.Detections(corners, scores, cells[:, 5:].argmax(1))
+
+
+def suppressed(found: boxes.Detections, threshold: float) -> boxes.Detections:
+    outputs = {"boxes": found.boxes, "scores": found.scores, "classes": found.classes}
+    return boxes.detect(boxes.Head("separate", tuple(outputs), threshold=threshold), outputs)
+
+
+# The file, the preprocessing, the decoder and the score threshold, as in each model's own demo.
+DETECTORS: dict[str, tuple[str, dict[str, Any], Callable[..., boxes.Detections], float]] = {
+    "ultraface": ("version-RFB-320.onnx", {"mean": [127 / 255], "std": [128 / 255]}, faces, 0.7),
+    "fastestdet": ("FastestDet.onnx", {"channel_order": "bgr"}, objects, 0.65),
+}
+
+
+def detectors(setup: Setup) -> None:
+    """A detection is kept if the int8 file gives it too, at the very same threshold."""
+    for name in setup.among(DETECTORS):
+        file, recipe, decode, threshold = DETECTORS[name]
+        source = setup.shared / "models" / name / file
+        result = setup.convert(source, precision="int8", **recipe)
+        models, counts = (run_onnx(source), stock(result)), np.zeros(3, int)
+        for feed in setup.photos("evaluation", source, **recipe):
+            expected, found = (suppressed(decode(model(feed)), threshold) for model in models)
+            counts += len(boxes.match(expected, found)), len(expected.boxes), len(found.boxes)
+        kept, total, given = counts
+        print(
+            f"{name}: {result.verdict}, keeps {kept} of {total} detections ({kept / total:.1%}) "
+            f"and adds {given - kept}",
+            flush=True,
+        )
+
+
+def embeddings(setup: Setup) -> None:
+    source, feed = setup.source("minilm"), setup.feed("minilm")
+    expected = run_onnx(source)(feed)[0][0]
+    for precision in ("dynamic", "int4"):
+        result = setup.convert(source, precision=precision, inputs=source.with_name("inputs.npz"))
+        found = litert_files.run_our_file(result.folder, feed)[0][0]
+        cosines = (expected * found).sum(1) / np.prod(np.linalg.norm([expected, found], axis=2), 0)
+        size = result.model.stat().st_size / source.stat().st_size
+        print(
+            f"minilm {precision}: {result.verdict}, cosine per token {cosines.mean():.4f} "
+            f"(lowest {cosines.min():.4f}), {size:.0%} of the size",
+            flush=True,
+        )
+
+
+def half(setup: Setup) -> None:
+    names = sorted({path.parent.name for path in setup.corpus.glob("*/model.onnx")})
+    for name in setup.among(name for name in names if name not in QUANTIZED_SOURCES):
+        source = setup.source(name)
+        result = setup.convert(source, precision="fp16", inputs=source.with_name("inputs.npz"))
+        size = result.model.stat().st_size / source.stat().st_size
+        print(f"{name} fp16: {result.verdict}, {size:.0%} of the size", flush=True)
+        shutil.rmtree(result.folder)
+
+
+def quantized_sources(setup: Setup) -> None:
+    for name in setup.among(QUANTIZED_SOURCES):
+        result, feed = setup.convert(setup.source(name)), setup.feed(name)
+        ours = invoked(result, feed)
+        types = {tensor["index"]: tensor["dtype"] for tensor in ours.get_tensor_details()}
+        ops = [op for op in ours._get_ops_details() if op["op_name"] in PRODUCTS]
+        integer = sum(types[op["outputs"][0]] == np.int8 for op in ops)
+        line = f"{name}: {result.verdict}, {integer} of {len(ops)} products are int8"
+        if setup.onnx2tf:
+            folder, _ = setup.by_onnx2tf(setup.source(name), "-nuo", "-nuonag", "-n")
+            path = folder / "model_float32.tflite"
+            theirs = litert_files.invoked(path, litert_files.onnx2tf_inputs(path, feed))
+            line += f", {speedup(ours, theirs):.1f}x the speed of onnx2tf's file"
+        print(line, flush=True)
+
+
+def conversion_time(setup: Setup) -> None:
+    """Wall-clock time of each whole command, with the same 100 photos."""
+    source, photos = setup.source("resnet18"), setup.shared / "photos/calibration"
+    command = [str(Path(sys.executable).with_name("modelport")), "convert", str(source)]
+    command += ["--to", "litert", "--precision", "int8", "--preset", "imagenet"]
+    ours = seconds([*command, "--calibration", str(photos), "-o", "timed"], setup.out)
+    line = f"resnet18 int8, verified: {ours:.1f} s"
+    if setup.onnx2tf:
+        pixels = [feed["input"][0] for feed in setup.photos("calibration", source)]
+        np.save(setup.out / "photos.npy", np.moveaxis(pixels, 1, -1))
+        recipe = "[[[[0.485,0.456,0.406]]]]", "[[[[0.229,0.224,0.225]]]]"
+        data = ("-cind", "input", str(setup.out / "photos.npy"), *recipe)
+        _, theirs = setup.by_onnx2tf(source, "-tb", "tf_converter", "-oiqt", "-n", *data)
+        line += f"; onnx2tf {theirs:.1f} s; ratio {ours / theirs:.2f}"
+    print(line)
+
+
+PARTS: dict[str, Callable[[Setup], None]] = {
+    "classifiers": classifiers,
+    "integer-only": integer_only,
+    "detectors": detectors,
+    "embeddings": embeddings,
+    "fp16": half,
+    "sources": quantized_sources,
+    "time": conversion_time,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--corpus", type=Path, required=True)
+    parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    parser.add_argument("--model", action="append", help="only this model")
+    parser.add_argument("--peers", action="store_true", help="also run the other quantizers")
+    parser.add_argument("--onnx2tf", help="the onnx2tf program, in its own environment")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as out:
+        folders = args.corpus.resolve(), args.shared.resolve(), Path(out)
+        setup = Setup(*folders, args.peers, args.onnx2tf, args.model)
+        for part in args.parts or PARTS:
+            PARTS[part](setup)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Build the real Dockerfile, tagged `test`, on base images that are made here and not pulled.
-# The first run needs root, for debootstrap.
+# The first run needs root, for debootstrap. COMPOSE names Compose, if it is not `docker compose`.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 export DOCKER_BUILDKIT=0 # the builder that every engine has
@@ -26,9 +26,8 @@ docker build --quiet --network host --tag modelport-stand-in-postgres tests/depl
 # This machine's own certificate authorities, if it has any, are trusted during the build alone.
 shopt -s nullglob
 EXTRA_CA=$(awk 1 /dev/null /usr/local/share/ca-certificates/*.crt)
-export EXTRA_CA
-for target in ${TARGETS:-studio job job-intel}; do
-    docker build --quiet --network host --target "$target" --tag "modelport-$target:test" \
-        --build-arg BASE_IMAGE=modelport-stand-in-debian \
-        --build-arg EXTRA_CA --build-arg PIP_INDEX_URL .
+export EXTRA_CA BASE_IMAGE=modelport-stand-in-debian BUILD_NETWORK=host TAG=test
+# One at a time, so that each finds the stages that they share already built.
+for service in studio job-image job-image-intel; do
+    ${COMPOSE:-docker compose} --profile intel build "$service"
 done

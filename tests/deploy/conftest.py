@@ -1,0 +1,3 @@
+from tests.pages.conftest import browser
+
+__all__ = ["browser"]

@@ -234,6 +234,7 @@ def _time(report: Report, pair: Pair, sample: Sample) -> None:
         summary.runtime, summary.device = runner.runtime, runner.device
     before, after = report.source.latency_ms, report.converted.latency_ms
     quantized = pair.precision in LOWER_PRECISIONS and not pair.converted.replayed
+    quantized &= pair.options.profile != "micro"  # whose reference kernels are always slow
     if quantized and before and after and after > 1.2 * before + 1:
         pair.notes.append(
             f"On this machine the {pair.precision} result is slower than its source: "

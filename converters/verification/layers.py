@@ -143,7 +143,9 @@ class LayerPair:
             for name, array in stored.items():
                 twin = self.twins[name]
                 if twin.name in traced and probe.is_real(name, array) and array.size:
-                    converted[name] = twin.restore(traced[twin.name], array.shape)
+                    # Some runtimes give the source's own integers for a quantized tensor.
+                    values = probe.real(name, traced[twin.name])
+                    converted[name] = twin.restore(values, array.shape)
             unusable = {name for name in names if converted.get(name) is None}
             self.twins = {k: twin for k, twin in self.twins.items() if k not in unusable}
             tensors = [name for name in tensors if name not in unusable]

@@ -142,7 +142,8 @@ def varies(reference: Series, tolerance: float) -> bool:
     """Whether the samples differ by more than an error that would pass."""
     for (stacked,) in stacks(reference):
         a, _ = widen(stacked, stacked)
-        if (np.abs(a - a[0]) > 2 * tolerance * scale_of(a)).any():
+        slack = 2 * tolerance * scale_of(a) if stacked.dtype.kind == "f" else 0
+        if (np.abs(a - a[0]) > slack).any():
             return True
     shapes = {array.shape for array in reference}
     return len(shapes) > 1 and len({x for a in reference for x in a.ravel()[:64].tolist()}) > 1

@@ -16,7 +16,9 @@ def write(job: Conversion) -> Written:
     written, nodes = write_for(EDGE_TPU, job)
     path = written.model.path
     operators = read_operators(path)
-    reasons = audit.by_edge_tpu_rules(operators) | audit.by_profile(operators, EDGE_TPU)
+    reasons = audit.by_rules(operators, audit.edge_tpu_rules) | audit.by_profile(
+        operators, EDGE_TPU
+    )
     predicted = audit.summarise(operators, audit.with_downstream(operators, reasons), nodes)
     job.progress("compile", 0)
     compiled = compiler.compile_model(path)

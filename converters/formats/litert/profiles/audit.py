@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from converters.formats.litert.profiles.catalog import Profile
@@ -15,11 +13,16 @@ Reasons: TypeAlias = dict[Operator, str]
 
 DOWNSTREAM = "it depends on an op that runs on the CPU"
 EDGE_TPU_SOFTMAX = 16_000
+_GPU_CASTS = ({"bool", "float32"}, {"bool", "float16"}, {"int32", "float32"})
+_GPU_COMPUTED_INPUTS = {
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"), 2),
+    **dict.fromkeys(("RESHAPE", "TILE", "TOPK_V2", "TRANSPOSE", "PAD", "PADV2", "MIRROR_PAD"), 1),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "MEAN", "SUM", "CUMSUM"), 1),
+}
 
 
 def by_profile(operators: Sequence[Operator], profile: Profile) -> Reasons:
-    found = {op: "; ".join(_objections(op, profile)) for op in operators}
-    return {op: reason for op, reason in found.items() if reason}
+    return by_rules(operators, lambda op: _objections(op, profile))
 
 
 def _objections(op: Operator, profile: Profile) -> Iterator[str]:
@@ -37,29 +40,38 @@ def _objections(op: Operator, profile: Profile) -> Iterator[str]:
         yield f"it has {rank} dimensions, and {profile.max_rank} is the most"
 
 
-def by_gpu_checker(operators: Sequence[Operator], path: Path) -> Reasons:
-    """What LiteRT's own compatibility check says. It knows nothing of ranks or int64."""
-    from ai_edge_litert._pywrap_analyzer_wrapper import ModelAnalyzer
-
-    by_place = {(op.subgraph, op.index): op for op in operators}
-    found: Reasons = {}
-    subgraph = index = 0
-    for line in ModelAnalyzer(str(path), True, True).splitlines():
-        if place := re.match(r"Subgraph#(\d+)", line):
-            subgraph = int(place[1])
-        elif place := re.match(r"  Op#(\d+) ", line):
-            index = int(place[1])
-        elif warning := re.match(r"GPU COMPATIBILITY WARNING: (?!Subgraph#)(.+)", line):
-            found[by_place[subgraph, index]] = warning[1].rstrip(".")
-    return found
-
-
-def by_edge_tpu_rules(operators: Sequence[Operator]) -> Reasons:
-    found = {op: "; ".join(_edge_tpu_objections(op)) for op in operators}
+def by_rules(operators: Sequence[Operator], rules: Callable[[Operator], Iterator[str]]) -> Reasons:
+    found = {op: "; ".join(rules(op)) for op in operators}
     return {op: reason for op, reason in found.items() if reason}
 
 
-def _edge_tpu_objections(op: Operator) -> Iterator[str]:
+def gpu_rules(op: Operator) -> Iterator[str]:
+    """The conditions in LiteRT's gpu_compatibility.cc that our files can fail.
+
+    They are restated here because the wheels' analyzer is built without them, and calls every
+    file compatible.
+    """
+    x, y = op.inputs[0], op.outputs[0]
+    computed = sum(not tensor.constant for tensor in op.inputs)
+    if op.name in ("SLICE", "STRIDED_SLICE", "PAD", "PADV2", "MIRROR_PAD") and len(x.shape) < 3:
+        yield "it takes 3 or 4 dimensions only"
+    if computed > _GPU_COMPUTED_INPUTS.get(op.name, computed):
+        yield "its parameters are not constant"
+    if op.name == "GATHER" and len(op.inputs[1].shape) != 1:
+        yield "its indices are not a vector"
+    if op.name == "CAST" and {x.dtype, y.dtype} not in _GPU_CASTS:
+        yield f"it casts {x.dtype} to {y.dtype}"
+    if op.name == "CUMSUM" and not x.dtype.startswith("float"):
+        yield "it sums floats only"
+    if op.name == "SELECT_V2":
+        for choice in op.inputs[1:]:
+            scalar = choice.shape in ((), (1,))
+            if not scalar and (choice.shape != y.shape or (choice.constant and len(y.shape) == 2)):
+                yield "it selects between scalars and whole tensors only"
+                break
+
+
+def edge_tpu_rules(op: Operator) -> Iterator[str]:
     if any(math.prod(tensor.shape[:-3]) > 1 for tensor in op.activations):
         yield "only a tensor's three innermost axes may exceed 1"
     if op.name.endswith("CONV_2D") and op.options.dilationHFactor != op.options.dilationWFactor:
@@ -94,11 +106,13 @@ def summarise(
         for op in operators
         if (why := reasons.get(op))
     ]
+    # A float op is the cause, and not the conversions around it.
+    causes = [row for row in rows if "QUANTIZE" not in row["op"] and row["reason"] != DOWNSTREAM]
     return {
         "ops": len(operators),
         "mapped": len(operators) - len(rows),
         "mapped_share": 1 - len(rows) / max(len(operators), 1),
-        "first_blocker": rows[0] if rows else None,
+        "first_blocker": (causes or rows)[0] if rows else None,
         "unsupported": rows,
     }
 

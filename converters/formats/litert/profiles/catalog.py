@@ -34,7 +34,18 @@ GPU = Profile(
     why_not_others="it has no kernels for 16-bit integers or 4-bit weights",
     max_rank=4,
     substitutes=_names("""
-        Gather LogSoftmax GATHER BROADCAST_TO SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD
+        Gather LogSoftmax GATHER BROADCAST_TO SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD SELECT_V2
+    """),
+    ops=_names("""
+        ABS ADD ATAN2 AVERAGE_POOL_2D BATCH_MATMUL CAST CEIL CONCATENATION CONV_2D COS CUMSUM
+        DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE DIV DYNAMIC_UPDATE_SLICE ELU EMBEDDING_LOOKUP
+        EQUAL EXP FLOOR FLOOR_DIV FLOOR_MOD FULLY_CONNECTED GATHER GELU GREATER GREATER_EQUAL
+        HARD_SWISH LEAKY_RELU LESS LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC
+        MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL NEG NOT_EQUAL PACK PAD PADV2 POW PRELU
+        QUANTIZE REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU RELU6 RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR
+        RESIZE_NEAREST_NEIGHBOR REVERSE_V2 ROUND RSQRT SELECT_V2 SIGN SIN SLICE SOFTMAX
+        SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUARE SQUARED_DIFFERENCE STRIDED_SLICE SUB SUM TANH TILE
+        TOPK_V2 TRANSPOSE TRANSPOSE_CONV
     """),
     types=_names("float32 float16 int32 int8 uint8 bool"),
 )
@@ -44,7 +55,7 @@ MICRO = Profile(
     precisions=("fp32", "int8", "int16x8"),
     why_not_others="it cannot mix float activations with compressed weights",
     max_rank=4,
-    substitutes=_names("Gather Gelu Erf Atan Pow Sign RELU_N1_TO_1"),
+    substitutes=_names("Gather Gelu Erf Atan Pow Sign RELU_N1_TO_1 CONCATENATION"),
     ops=_names("""
         ABS ADD ADD_N ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_ARGS
         BROADCAST_TO CAST CEIL CONCATENATION CONV_2D COS CUMSUM DEPTHWISE_CONV_2D DEPTH_TO_SPACE
@@ -65,7 +76,7 @@ ETHOS_U = Profile(
     precisions=("int8", "int16x8"),
     why_not_others="it computes in integers only",
     max_rank=4,
-    substitutes=_names("Gather Pow Neg Div"),
+    substitutes=_names("Gather Pow Neg Div PADV2"),
 )
 
 EDGE_TPU = Profile(
@@ -73,7 +84,7 @@ EDGE_TPU = Profile(
     precisions=("int8",),
     why_not_others="it computes in 8-bit integers only",
     max_rank=4,
-    substitutes=_names("Gather Gelu Pow Neg Div Conv Abs HardSwish LeakyRelu Linear"),
+    substitutes=_names("Gather Gelu Pow Neg Div Conv Abs LeakyRelu Linear HARD_SWISH PADV2"),
     ops=_names("""
         ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D EXPAND_DIMS FULLY_CONNECTED
         L2_NORMALIZATION LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM MUL PACK PAD PRELU QUANTIZE

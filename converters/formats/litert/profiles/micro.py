@@ -83,8 +83,8 @@ def measure_arena(path: Path) -> tuple[int | None, str]:
     This takes a process of its own: the interpreter tells both only on its standard error, and
     it aborts where a kernel meets a case that it does not handle.
     """
-    tensors = {tensor for op in read_operators(path) for tensor in op.activations}
-    ample = sum(8 * int(np.prod(tensor.shape)) + 4096 for tensor in tensors) + path.stat().st_size
+    tensors = [tensor for op in read_operators(path) for tensor in (*op.inputs, *op.outputs)]
+    ample = sum(8 * int(np.prod(tensor.shape)) + 4096 for tensor in tensors)
     command = [sys.executable, "-c", _MEASURE, str(path), str(min(ample + (1 << 20), 1 << 30))]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if used := re.search(r"Arena allocation total (\d+) bytes", done.stderr):
@@ -96,7 +96,9 @@ def measure_arena(path: Path) -> tuple[int | None, str]:
 def blame(operators: Sequence[Operator], failure: str) -> dict[Operator, str]:
     """The operator that the interpreter names in its message, if it names one."""
     place = re.search(r"Node \w+ \(number (\d+)f?\) failed", failure)
-    return {operators[int(place[1])]: failure[: place.start()].strip() or failure} if place else {}
+    return (
+        {operators[int(place[1])]: failure[: place.start()].strip(" .") or failure} if place else {}
+    )
 
 
 def write_sources(path: Path, arena: int | None) -> None:

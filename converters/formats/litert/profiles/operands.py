@@ -8,11 +8,12 @@ import numpy as np
 
 from converters.core.builder import Builder
 from converters.core.dims import Dim
-from converters.core.graph import Graph, Node, Value
-from converters.core.ops import END, INT32, INT64
+from converters.core.graph import Graph, Node, Quant, Value
+from converters.core.ops import END, FLOAT, INT32, INT64, with_size
 from converters.core.rewrite import Rewriter, Rule, rewrite
-from converters.formats.litert.operators import operator
+from converters.formats.litert.operators import FUSED, operator
 
+_MOST_JOINED = 10  # tensors that TFLite Micro concatenates at once
 # What each operand of a slice or pad holds for an added leading axis.
 _LEADING = {
     "SLICE": (0, 1),
@@ -24,18 +25,28 @@ _LEADING = {
 
 
 def fit_operands(graph: Graph, operators: Collection[str]) -> None:
-    rewrite(graph, {name: _RULES[name] for name in operators if name in _RULES})
+    while rewrite(graph, {name: _RULES[name] for name in operators if name in _RULES}):
+        pass
+    # Lowering an op's rank leaves reshapes back to the high rank, which only the next one reads.
+    for node in graph.walk():
+        if node.op == "RESHAPE" and (earlier := node.inputs[0].made_by("RESHAPE")):
+            node.inputs[0] = earlier.inputs[0]
+    graph.sweep()
 
 
-def narrow_integers(graph: Graph) -> bool:
-    """Make every int64 an int32, unless a constant or a product may need the width."""
+def narrow_integers(graph: Graph) -> list[str]:
+    """Make every int64 an int32, unless a constant or a product may need the width.
+
+    Returns the inputs and outputs whose type has changed.
+    """
     nodes = list(graph.walk())
     values = {x for node in nodes for x in (*node.inputs, *node.outputs)}
     wide = [x for x in values if x.dtype == INT64 and not x.quant]
     if not wide or any(map(_may_overflow, nodes)):
-        return False
+        return []
     if any(np.abs(x.const.astype(float)).max(initial=0) > END for x in wide if x.const is not None):
-        return False
+        return []
+    ports = [port.name for port in (*graph.inputs, *graph.outputs) if port.value.dtype == INT64]
     for x in wide:
         x.dtype, x.const = INT32, None if x.const is None else x.const.astype(INT32)
     results = {port.value for port in graph.outputs}
@@ -47,7 +58,7 @@ def narrow_integers(graph: Graph) -> bool:
         return _reshape(b, x, x.shape) if node.output in results else x
 
     rewrite(graph, {"CAST": drop_cast})
-    return True
+    return ports
 
 
 def _may_overflow(node: Node) -> bool:
@@ -93,10 +104,65 @@ def _gather_by_vector(b: Rewriter, node: Node) -> Value | None:
 
 def _broadcast_as_tile(b: Rewriter, node: Node) -> Value | None:
     x, y = node.inputs[0], node.output
-    if not y.is_static or x.rank != y.rank:
-        return None
+    return _tile(b, x, y) if y.is_static and x.rank == y.rank else None
+
+
+def _tile(b: Builder, x: Value, y: Value) -> Value:
     repeats = [big // small for big, small in zip(y.static_shape, x.static_shape, strict=True)]
     return operator(b, "TILE", [x, b.const(repeats, INT32)], y)
+
+
+def _select_without_broadcast(b: Rewriter, node: Node) -> Value | None:
+    """Each choice becomes a scalar or a tensor of the result's shape."""
+    (condition, *choices), y = node.inputs, node.output
+    if not y.is_static or all(x.shape in ((), y.shape) for x in choices):
+        return None
+
+    def fitted(x: Value) -> Value:
+        if x.shape in ((), y.shape):
+            return x
+        return _reshape(b, x, ()) if x.size == 1 else _tile(b, x, y)
+
+    return operator(b, node.op, [condition, *map(fitted, choices)], y)
+
+
+def _concatenate_in_parts(b: Rewriter, node: Node) -> Value | None:
+    if len(node.inputs) <= _MOST_JOINED:
+        return None
+    y, axis = node.output, node.attrs["axis"]
+    parts = []
+    for start in range(0, len(node.inputs), _MOST_JOINED):
+        group = node.inputs[start : start + _MOST_JOINED]
+        shape = with_size(y.shape, axis, sum(int(x.shape[axis]) for x in group))
+        result = Value(y.dtype, shape, quant=y.quant)
+        parts.append(operator(b, node.op, group, result, **node.attrs) if group[1:] else group[0])
+    return operator(b, node.op, parts, y, **node.attrs)
+
+
+def _pad_with_zeros(b: Rewriter, node: Node) -> Value | None:
+    """After a ReLU the lowest int8 is zero, so a max pool's padding needs no value of its own."""
+    x, pads, value = node.inputs
+    if not x.quant or value.const is None or value.const != x.quant.zero_point[0]:
+        return None
+    return operator(b, "PAD", [x, pads], node.output)
+
+
+def _hard_swish_as_product(b: Rewriter, node: Node) -> Value | None:
+    """x / 6 * relu6(x + 3). Both factors' scales follow from the input's, without calibration."""
+    (x,), y = node.inputs, node.output
+    if not x.quant or x.dtype != np.int8:
+        return None
+
+    def grid(scale: float, zero_point: int = -128) -> Quant:
+        return Quant(np.array([scale], FLOAT), np.array([zero_point], np.int8))
+
+    three, sixth = (
+        Value(x.dtype, (), np.array(127, np.int8), quant=grid(n / 255)) for n in (3, 1 / 6)
+    )
+    gate = Value(x.dtype, x.shape, quant=grid(6 / 255))
+    gate = operator(b, "ADD", [x, three], gate, fusedActivationFunction=FUSED[0.0, 6.0])
+    scaled = Value(x.dtype, x.shape, quant=grid(x.quant.scale[0] / 6, x.quant.zero_point[0]))
+    return operator(b, "MUL", [operator(b, "MUL", [x, sixth], scaled), gate], y)
 
 
 def _unit_clip(b: Rewriter, node: Node) -> Value | None:
@@ -104,11 +170,15 @@ def _unit_clip(b: Rewriter, node: Node) -> Value | None:
     (x,), y = node.inputs, node.output
     zero = np.zeros((), x.dtype) if not x.quant else x.quant.zero_point.reshape(()).astype(x.dtype)
     inputs = [x, Value(x.dtype, (), zero, quant=x.quant)]
-    return operator(b, "ADD", inputs, y, fusedActivationFunction=2, potScaleInt16=False)
+    return operator(b, "ADD", inputs, y, fusedActivationFunction=FUSED[-1.0, 1.0])
 
 
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, Rule | list[Rule]] = {
     **dict.fromkeys(_LEADING, _at_rank_3),
+    "CONCATENATION": _concatenate_in_parts,
+    "PADV2": [_pad_with_zeros, _at_rank_3],
+    "HARD_SWISH": _hard_swish_as_product,
+    "SELECT_V2": _select_without_broadcast,
     "GATHER": _gather_by_vector,
     "BROADCAST_TO": _broadcast_as_tile,
     "RELU_N1_TO_1": _unit_clip,

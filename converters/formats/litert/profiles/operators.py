@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,6 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    subgraph: int
-    index: int
     name: str  # such as CONV_2D
     version: int
     inputs: tuple[Tensor, ...]
@@ -41,17 +39,17 @@ class Operator:
 def read_operators(path: Path) -> list[Operator]:
     model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
     found = []
-    for number, graph in enumerate(model.subgraphs):
+    for graph in model.subgraphs:
         tensors = [_tensor(tensor, model.buffers[tensor.buffer]) for tensor in graph.tensors]
-        for index, op in enumerate(graph.operators or []):
+        for op in graph.operators or []:
             code = model.operatorCodes[op.opcodeIndex]
             name = _OPS[max(code.builtinCode, code.deprecatedBuiltinCode)]
+            if name == "DEQUANTIZE" and tensors[op.inputs[0]].constant:  # delegates fold these
+                tensors[op.outputs[0]] = replace(tensors[op.outputs[0]], constant=True)
             inputs, outputs = (
                 tuple(tensors[i] for i in indices if i >= 0) for indices in (op.inputs, op.outputs)
             )
-            found.append(
-                Operator(number, index, name, code.version, inputs, outputs, op.builtinOptions)
-            )
+            found.append(Operator(name, code.version, inputs, outputs, op.builtinOptions))
     return found
 
 

@@ -90,20 +90,12 @@ def _gelu_as_sigmoid(b: Rewriter, node: Node) -> Value:
     return b.Mul(x, b.Sigmoid(b.Mul(x, 1.702)))
 
 
-def _hard_swish(b: Rewriter, node: Node) -> Value:
-    """The gate is 0..1 and the clip is fused, so that only the result is rounded coarsely."""
-    (x,) = node.inputs
-    gate = b.Clip(b.Add(x, 3), min=0.0, max=6.0)
-    return b.Mul(x, b.Mul(gate, 1 / 6))
-
-
 _RULES: dict[str, Rule] = {
     "Gather": _gather_as_slices,
     "Pow": _power_as_products,
     "Div": _divide_as_product,
     "Conv": _groups_apart,
     "Linear": _linear_as_conv,
-    "HardSwish": _hard_swish,
     "Neg": lambda b, node: b.Mul(node.inputs[0], -1),
     "Abs": lambda b, node: b.Max(node.inputs[0], b.Mul(node.inputs[0], -1)),
     "LeakyRelu": lambda b, node: b.PRelu(node.inputs[0], node.attrs["alpha"]),

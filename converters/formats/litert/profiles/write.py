@@ -27,7 +27,7 @@ def write(job: Conversion) -> Written:
     operators = read_operators(written.model.path)
     examine = {"gpu": _gpu, "micro": _micro, "ethos-u": _ethos_u}[name]
     reasons, figures = examine(job, written.model.path, operators)
-    summary = audit.summarise(operators, audit.by_profile(operators, profile) | reasons, nodes)
+    summary = audit.summarise(operators, reasons | audit.by_profile(operators, profile), nodes)
     job.details["device"] = {"profile": name, **figures, **summary}
     job.notes.append(audit.sentence(summary, profile.title))
     return written
@@ -44,10 +44,8 @@ def write_for(profile: Profile, job: Conversion) -> tuple[Written, dict[str, str
         substitute(graph, profile.substitutes, to_integers=precision == "int8")
 
     graph = compile_graph(job, steer, profile.max_rank)
-    if narrow_integers(graph):
-        job.notes.append(
-            f"int64 became int32, inputs and outputs too: {profile.title} has no int64."
-        )
+    if narrowed := narrow_integers(graph):
+        job.notes.append(f"{narrowed} became int32, since {profile.title} has no int64.")
     fit_operands(graph, profile.substitutes)
     written = save(graph, job, job.folder / "model.tflite")
     names = Names(graph)
@@ -58,8 +56,7 @@ def _gpu(
     job: Conversion, path: Path, operators: Sequence[Operator]
 ) -> tuple[audit.Reasons, dict[str, Any]]:
     job.notes.append("The file was checked against the GPU delegate's rules, and not run on a GPU.")
-    reasons = audit.by_gpu_checker(operators, path)
-    return reasons, {"passes_litert_check": not reasons}
+    return audit.by_rules(operators, audit.gpu_rules), {}
 
 
 def _micro(

@@ -1,4 +1,4 @@
-"""MIL ops in numpy, from MIL's own definitions: those that coremltools cannot evaluate, or slowly."""
+"""MIL ops in numpy, from their definitions: those that coremltools evaluates slowly or never."""
 
 from __future__ import annotations
 
@@ -166,6 +166,11 @@ def scatter_nd(
     return y
 
 
+def cumsum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+    y = np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+    return y - x if exclusive else y
+
+
 def depth_to_space(x: Array, block_size: int) -> Array:
     batch, _, height, width = x.shape
     blocks = x.reshape(batch, block_size, block_size, -1, height, width).transpose(0, 3, 4, 1, 5, 2)
@@ -216,6 +221,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "relu": lambda x: np.maximum(x, 0),
     "add": lambda x, y: x + y,
     "mul": lambda x, y: x * y,
-    "identity": lambda x: x,
-    "cast": lambda x, dtype: x,  # every result is cast to its declared type
+    "cumsum": cumsum,
+    # Every result is given the type and shape that coremltools inferred for it.
+    **dict.fromkeys(("identity", "cast", "reshape", "squeeze", "expand_dims"), lambda x, **_: x),
 }

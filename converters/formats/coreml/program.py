@@ -10,10 +10,10 @@ import numpy as np
 
 from converters.core import ops as core_ops
 from converters.core.graph import Graph, Node, Value
+from converters.core.naming import Names
 from converters.errors import Blocker, Refusal, Unsupported
 from converters.formats.coreml import ops
 from converters.formats.coreml.library import Function, Program, Var, ct, mb, types
-from converters.interface import TensorOrigin
 
 MAX_RANK = 5
 
@@ -45,7 +45,7 @@ def _blocker(node: Node, reason: str) -> Blocker:
 class ProgramBuilder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.origins: dict[str, TensorOrigin] = {}  # by the name of a MIL variable
+        self.names = Names(graph)  # of the MIL variables, once they are built
         quantized = any(node.op == "QuantizeLinear" for node in graph.walk())
         self.target = ct.target.iOS17 if quantized else ct.target.iOS16
         self._taken: set[str] = set()
@@ -87,11 +87,8 @@ class ProgramBuilder:
             results = results if isinstance(results, list | tuple) else [results]
             for value, x in zip(node.outputs, results, strict=True):
                 made[value] = x if isinstance(x, Var) else mb.const(val=x)
-                if value.origin and graph is self.graph:
-                    source, perm = value.origin
-                    self.origins[made[value].name] = TensorOrigin(
-                        source=source, perm=perm and [*perm]
-                    )
+                if graph is self.graph:
+                    self.names[value] = made[value].name
         return [variable(port.value) for port in graph.outputs]
 
     def _node(self, node: Node, inputs: list[Any]) -> Any:

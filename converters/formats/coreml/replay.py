@@ -82,7 +82,7 @@ def _reads(op: Operation) -> list[Var]:
 
 
 def _value(x: Var, values: Values) -> Any:
-    return values[x] if x in values else x.val
+    return values.get(x, x.val)
 
 
 def _argument(x: Var | Sequence[Var], values: Values) -> Any:

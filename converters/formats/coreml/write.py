@@ -65,7 +65,7 @@ def write(job: Conversion) -> Written:
     provenance = Provenance(
         inputs=[*map(_spec, graph.inputs, described.input)],
         outputs=[*map(_spec, graph.outputs, described.output)],
-        tensors=builder.origins,
+        tensors=naming.provenance(graph, builder.names).tensors,
         precision=job.options.precision,
     )
     model.user_defined_metadata[METADATA_KEY] = provenance.model_dump_json()

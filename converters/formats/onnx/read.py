@@ -62,9 +62,8 @@ def parse(path: Path) -> Hub:
         raise _damaged(path, "its bytes do not parse, or its graphs nest too deeply") from error
     _check_size(proto, path)
     _check_interface(proto.graph, path)
-    _check_tensors(proto, path)
     _relabel(proto)
-    return Hub(proto, path.parent.absolute())
+    return Hub(proto, _check_tensors(proto, path))
 
 
 def stored_bytes(tensor: TensorProto) -> int:
@@ -134,7 +133,8 @@ def _check_interface(graph: onnx.GraphProto, path: Path) -> None:
             raise _damaged(path, f"{value.name!r} has an unknown type")
 
 
-def _check_tensors(proto: onnx.ModelProto, path: Path) -> None:
+def _check_tensors(proto: onnx.ModelProto, path: Path) -> Path:
+    """Gives the folder that the weights' locations, which it mends, are relative to."""
     needed: Counter[str] = Counter()
     locations = []
     for tensor in protos.tensors(proto):
@@ -148,13 +148,20 @@ def _check_tensors(proto: onnx.ModelProto, path: Path) -> None:
             location, end = _extent(tensor, path)
             needed[location.value] = max(needed[location.value], end)
             locations.append(location)
-    files = {name: _weights_file(path, name) for name in needed}
-    if absent := [name for name, file in files.items() if file is None]:
+    files = {name: file for name in needed if (file := _weights_file(path, name))}
+    if absent := needed.keys() - files.keys():
         raise companions.missing(path, absent)
-    for name, end in needed.items():
-        companions.check_weights(path.parent / str(files[name]), end)
+    real = {name: file.resolve() for name, file in files.items()}
+    # A model hub's cache links both the model and its weights into one other folder.
+    homes = [path.parent.resolve(), path.resolve().parent]
+    for name, file in real.items():
+        if not (homes := [home for home in homes if file.is_relative_to(home)]):
+            raise companions.outside(path, name)
+    for name, file in files.items():
+        companions.check_weights(file, needed[name])
     for location in locations:
-        location.value = str(files[location.value])
+        location.value = real[location.value].relative_to(homes[0]).as_posix()
+    return homes[0]
 
 
 def _extent(tensor: TensorProto, path: Path) -> tuple[onnx.StringStringEntryProto, int]:
@@ -173,7 +180,6 @@ def _extent(tensor: TensorProto, path: Path) -> tuple[onnx.StringStringEntryProt
 
 
 def _weights_file(model: Path, location: str) -> Path | None:
-    """The file that a location means, relative to the model's folder."""
     relative = PurePosixPath(location.replace("\\", "/"))
     if relative.is_absolute() or ".." in relative.parts:
         raise companions.outside(model, location)
@@ -183,9 +189,5 @@ def _weights_file(model: Path, location: str) -> Path | None:
             continue
         file = companions.find_named(relative.name, folder.iterdir())
         if file and file.is_file():
-            # A model hub's cache links both the model and its weights into one other folder.
-            homes = (model.parent.resolve(), model.resolve().parent)
-            if not any(file.resolve().is_relative_to(home) for home in homes):
-                raise companions.outside(model, location)
-            return file.relative_to(model.parent)
+            return file
     return None

@@ -122,7 +122,9 @@ class Ir:
 
     def _cut(self, starts: Sequence[str], ends: Sequence[str]) -> None:
         ports = self.ports()
-        ports = {alias: port for port in ports.values() for alias in port.get_names()} | ports
+        layers = {port.get_node().get_friendly_name(): port for port in reversed(ports.values())}
+        aliases = {alias: port for port in ports.values() for alias in port.get_names()}
+        ports = layers | aliases | ports
         outputs = {name: port.get_node().input_value(0) for name, port in self.outputs.items()}
         ports |= outputs
         if unknown := [name for name in (*starts, *ends) if name not in ports]:

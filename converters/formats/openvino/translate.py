@@ -98,7 +98,11 @@ class Translator:
         if unknown := sorted(attrs.keys() - accepted - _IMPLIED):
             raise Unsupported(f"its attribute {unknown[0]!r} is not supported")
         attrs["layer"] = Layer(node, self)
-        results = handler(g, *inputs, **{name: attrs[name] for name in accepted & attrs.keys()})
+        try:
+            results = handler(g, *inputs, **{name: attrs[name] for name in accepted & attrs.keys()})
+        except (ValueError, LookupError, ArithmeticError, TypeError, MemoryError) as error:
+            # OpenVINO loads some layers that contradict themselves, and fails only when they run.
+            raise Unsupported(f"its attributes do not fit its inputs ({error!r})") from error
         return [results] if isinstance(results, Tensor) else results
 
     def _adopt(self, g: Draft, port: ov.Output, result: Tensor, first_step: int) -> Tensor:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import onnx
 import openvino as ov
+from openvino._offline_transformations import compress_quantize_weights_transformation
 
 from converters.errors import Refusal, Unsupported
 from converters.formats.base import ModelFile, Written
@@ -22,7 +23,7 @@ from converters.quantize import Rules
 if TYPE_CHECKING:
     from converters.conversion import Conversion
 
-RULES = Rules(placement="inputs", integer_bias=False)
+RULES = Rules(placement="inputs", activations="uint8", integer_bias=False)
 
 Converted = tuple[ov.Model, Provenance]
 
@@ -34,6 +35,7 @@ def write(job: Conversion) -> Written:
         if is_float and job.source.format == "openvino" and not options.fold_preprocessing:
             source = ir.Ir(job.source.path, options)  # it owns the weights, until they are saved
             model, provenance = source.model, _unchanged(source)
+            compress_quantize_weights_transformation(model)  # reading version 10 widens them
         else:
             model, provenance = _from_onnx(job, Path(scratch), is_float)
         job.progress("write", 0)

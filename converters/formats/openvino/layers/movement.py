@@ -70,7 +70,7 @@ def variadic_split(g: Draft, x: Tensor, axis: Tensor, lengths: Tensor) -> list[T
 def broadcast(
     g: Draft, x: Tensor, shape: Tensor, mapping: Tensor | None = None, *, mode: str = "numpy"
 ) -> Tensor:
-    if mode == "explicit" and mapping:
+    if mode in ("explicit", "none") and mapping:  # two names of one mode
         added = [axis for axis in range(shape.sizes()[0]) if axis not in mapping.ints()]
         x = g.Unsqueeze(x, added) if added else x
     return g.Expand(x, g.vector(shape))

@@ -86,7 +86,7 @@ def _scales(given: Tensor, axes: list[int], sizes: list[tuple[int | None, int | 
     scales = np.ones(len(sizes), np.float32)
     scales[axes] = given.const
     for axis, (old, new) in enumerate(sizes):
-        if old and new and int(scales[axis] * np.float32(old)) < new:
+        if old and new and int(float(scales[axis]) * old) < new:
             scales[axis] = np.nextafter(np.float32(new / old), np.float32(np.inf))
     return constant(scales)
 
@@ -127,7 +127,9 @@ def roi_align(
         spatial_scale=spatial_scale,
         coordinate_transformation_mode="output_" * (aligned_mode == "asymmetric") + "half_pixel",
     )
-    return g.MaxPool(y, kernel_shape=[apart] * 2, strides=[apart] * 2) if apart > 1 else y
+    if mode == "max":  # whose search starts from 0
+        return g.Relu(g.MaxPool(y, kernel_shape=[apart] * 2, strides=[apart] * 2))
+    return y
 
 
 LAYERS: dict[str, Handler] = {

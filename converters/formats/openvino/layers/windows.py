@@ -1,6 +1,7 @@
 """Layers that slide a window: convolutions, pools and patches."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from converters.formats.openvino.draft import INT64_MAX, Draft, Tensor, moved
 from converters.formats.openvino.translate import Handler, Layer
 
 Ints = list[int]
+
+_MAX_PATCH = 4096  # each of its pixels takes a node
 
 
 def _spans(kernel: Ints, dilations: Ints) -> Ints:
@@ -112,6 +115,11 @@ def pool(
     spans = _spans(kernel, dilations)
     window = _padding(x, spans, strides, pads_begin + pads_end, auto_pad)
     ceil = rounding_type.startswith("ceil") and not auto_pad.startswith("same")
+    if ceil and exclude_pad is False and rounding_type == "ceil":
+        # What hangs over the end counts as padding too, where ONNX would leave it out.
+        begin, end = np.reshape(window["pads"], (2, -1))
+        x = g.Pad(x, [0, 0, *begin, 0, 0, *(end + strides - 1)])
+        window, ceil = {}, False
     if ceil and layer.dims:
         sizes = zip(x.shape[2:], layer.dims[2:], strides, window["pads"], strict=False)
         if any(n and count and (count - 1) * step >= n + pad for n, count, step, pad in sizes):
@@ -157,6 +165,8 @@ def _even_windows(x: Tensor, sizes: Tensor) -> Ints | None:
 def extract_image_patches(
     g: Draft, x: Tensor, *, sizes: Ints, strides: Ints, rates: Ints, auto_pad: str
 ) -> Tensor:
+    if math.prod(sizes) > _MAX_PATCH:
+        raise Unsupported(f"its patches have more than {_MAX_PATCH} pixels")
     spans = _spans(sizes, rates)
     if auto_pad != "valid":
         top, left, bottom, right = _same_pads(x.sizes(2), spans, strides, auto_pad)

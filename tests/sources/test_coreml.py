@@ -1,0 +1,69 @@
+"""Saved Core ML packages, read back and replayed."""
+
+import numpy as np
+import pytest
+
+import converters
+from converters import Refusal
+from tests.sources.writing import CASES, case_file, load, write_and_compare
+from tests.support import onnx_file
+
+pytest.importorskip("converters.formats.coreml.library")
+
+SIZED_BY_DATA = {"non_zero", "nms"}
+NET = "g (float[1,3,8,6] x) => (float[] y) { c = Conv<pads=[1,1,1,1]>(x, w)  y = Relu(c) }"
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - SIZED_BY_DATA))
+def test_ops(name, tmp_path):
+    write_and_compare(case_file(tmp_path, name), "coreml")
+
+
+@pytest.mark.parametrize("name", sorted(SIZED_BY_DATA))
+def test_a_size_that_depends_on_the_data_is_refused(name, tmp_path):
+    with pytest.raises(Refusal, match="depends on the data"):
+        converters.convert(case_file(tmp_path, name), "coreml", tmp_path / "out")
+
+
+def test_names_scalars_and_bools(tmp_path):
+    text = """g (float[2,3] "z/in:0", float state, bool[3] a) => (float "649", bool[2,3] "a b", float[2,3] a_b) {
+        m = Mul("z/in:0", state)  "649" = ReduceMax<keepdims=0>(m)  n = Less(m, state)
+        "a b" = And(n, a)  a_b = Identity(m) }"""
+    result = write_and_compare(onnx_file(tmp_path, text), "coreml")
+    assert [spec.key for spec in result.report.outputs][:2] == ["var_649", "a_b"]
+
+
+def test_a_long_loop_stays_a_loop(tmp_path):
+    text = "g (float[200,1,4] x) => (float[] y) { , y = GRU<hidden_size=3>(x, w, r) }"
+    text = text.replace(", y =", "all, y =")
+    write_and_compare(onnx_file(tmp_path, text, w=(1, 9, 4), r=(1, 9, 3)), "coreml")
+
+
+def test_fp16_is_replayed_in_fp16(tmp_path):
+    source = onnx_file(tmp_path, NET, w=(40, 3, 3, 3))
+    report = converters.convert(source, "coreml", tmp_path, precision="fp16").report
+    assert report.verdict == "replayed"
+    assert 50 < report.sqnr_db < 90
+
+
+def test_image_inputs_take_pixels(tmp_path):
+    source = onnx_file(tmp_path, NET, w=(4, 3, 3, 3))
+    mean, std = np.float32([0.4, 0.5, 0.6]), np.float32([0.2, 0.3, 0.1])
+    recipe = {"mean": mean.tolist(), "std": std.tolist()}
+    result = converters.convert(source, "coreml", tmp_path, image_inputs=True, **recipe)
+    assert result.verdict == "replayed"
+    runner = load("coreml", result.model)
+    assert runner._model.get_spec().description.input[0].type.HasField("imageType")
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 3, 8, 6)).astype("f")
+    normalised = (pixels / 255 - mean[:, None, None]) / std[:, None, None]
+    expected = load("onnx", source).run({"x": normalised})["y"]
+    np.testing.assert_allclose(runner.run({"x": pixels})["y"], expected, atol=1e-4)
+
+
+def test_the_replay_reads_the_saved_weights(tmp_path):
+    source = onnx_file(tmp_path, NET, w=(4, 3, 3, 3))
+    result = converters.convert(source, "coreml", tmp_path, layers=True)
+    assert result.verdict == "replayed" and result.report.layers
+    (weights,) = result.model.rglob("weight.bin")
+    weights.write_bytes(weights.read_bytes()[:-4] + np.float32(9).tobytes())
+    assert converters.verify(source, result.model).verdict == "mismatch"

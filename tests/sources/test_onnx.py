@@ -1,0 +1,180 @@
+"""Reading, running and writing ONNX."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+import converters
+from converters import Refusal
+from converters.formats import registry
+from converters.formats.base import ModelFile
+from converters.formats.onnx import protos, save
+from converters.options import Options
+from tests.sources.writing import CASES, case_file, load, write_and_compare
+from tests.support import onnx_file, onnx_model
+
+DENSE = "g (float[2,40] x) => (float[2,30] y) { m = MatMul(x, w)  y = Add(m, b) }"
+
+
+def read(path):
+    return registry.get("onnx").read(ModelFile("onnx", path), Options())
+
+
+def split_model(folder, location="model.onnx.data"):
+    folder.mkdir(exist_ok=True)
+    model, path = onnx_model(DENSE, w=(40, 30), b=(30,)), folder / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="model.onnx.data")
+    model.graph.initializer[0].external_data[0].value = location
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+def op_types(path):
+    return [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
+
+
+def test_external_weights_stay_on_disk(tmp_path):
+    assert read(split_model(tmp_path)).proto.ByteSize() < 1000
+
+
+def test_missing_and_truncated_weights_are_named(tmp_path):
+    path, data = split_model(tmp_path), tmp_path / "model.onnx.data"
+    os.truncate(data, 100)
+    with pytest.raises(Refusal, match=r"'model.onnx.data' .*truncated: it has 100 bytes"):
+        read(path)
+    data.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(Refusal, match="git lfs pull"):
+        read(path)
+    data.unlink()
+    with pytest.raises(Refusal, match=r"missing: 'model\.onnx\.data'"):
+        read(path)
+
+
+@pytest.mark.parametrize("location", ["../other/model.onnx.data", "{other}", "link"])
+def test_weights_outside_the_folder_are_refused(location, tmp_path):
+    other = split_model(tmp_path / "other").with_suffix(".onnx.data")
+    path = split_model(tmp_path / "own", location.format(other=other))
+    (path.parent / "link").symlink_to(other)
+    with pytest.raises(Refusal, match="outside its own folder"):
+        read(path)
+
+
+@pytest.mark.parametrize("location", ["MODEL.onnx.DATA", "weights\\model.onnx.data"])
+def test_weights_are_found_after_an_upload_changed_their_path(location, tmp_path):
+    assert (
+        converters.convert(split_model(tmp_path, location), "onnx", tmp_path).verdict == "verified"
+    )
+
+
+def test_a_model_hub_cache_of_links(tmp_path):
+    real = split_model(tmp_path / "blobs")
+    (tmp_path / "snapshot").mkdir()
+    for file, blob in [(real, "1f3a"), (real.with_suffix(".onnx.data"), "9c2e")]:
+        (tmp_path / "snapshot" / file.name).symlink_to(file.rename(file.with_name(blob)))
+    for target in ("onnx", "litert"):
+        assert converters.convert(tmp_path / "snapshot", target, tmp_path).verdict == "verified"
+
+
+def test_limits(tmp_path):
+    huge = onnx_model(DENSE, w=(40, 30), b=(30,))
+    huge.graph.initializer[0].dims[:] = [1 << 20, 1 << 20]
+    body = "y = Relu(x)"
+    for _ in range(20):
+        branch = f"b () => (float[2] y) {{ {body} }}"
+        body = f"y = If(c) <then_branch = {branch}, else_branch = e () => (float[2] x) {{}}>"
+    nested = onnx_model(f"g (float[2] x, bool c) => (float[2] y) {{ {body} }}")
+    functions = "".join(
+        f'<domain: "acme"> f{n} (x) => (y) {{ t = acme.f{n + 1}(x)  y = acme.f{n + 1}(t) }}'
+        for n in range(40)
+    )
+    doubling = onnx_model("g (float[2] x) => (float[2] y) { y = acme.f0(x) }" + functions)
+    for model, limit in [(huge, "elements"), (nested, "nests graphs"), (doubling, "500,000 nodes")]:
+        (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+        with pytest.raises(Refusal, match=limit):
+            read(tmp_path / "model.onnx")
+
+
+def test_the_newest_opset_runs(tmp_path):
+    source = onnx_file(tmp_path, DENSE, onnx.defs.onnx_opset_version(), w=(40, 30), b=(30,))
+    assert converters.convert(source, "onnx", tmp_path).verdict == "verified"
+
+
+def test_the_reference_rounds_as_the_graph_says(tmp_path):
+    """With its defaults, ONNX Runtime merges two Q/DQ pairs into one."""
+    text = """g (float[50] x) => (float[50] y) { q = QuantizeLinear(x, s, z)
+        d = DequantizeLinear(q, s, z)  r = QuantizeLinear(d, t, z)  y = DequantizeLinear(r, t, z) }"""
+    scales = {"s": np.float32(0.5), "t": np.float32(0.01), "z": np.uint8(0)}
+    runner = load("onnx", onnx_file(tmp_path, text, **scales))
+    x = np.linspace(0, 2, 50, dtype="f")
+    np.testing.assert_allclose(runner.reference({"x": x})["y"], np.round(x * 2) / 2, atol=1e-6)
+    np.testing.assert_allclose(runner.trace({"x": x}, ["q"])["q"], np.round(x * 2) / 2)
+    assert runner.quant_ranges()["d"] == (0, 127.5)
+    assert {op for _, op, _ in runner.op_times({"x": x})} == {"QuantizeLinear", "DequantizeLinear"}
+
+
+def test_simplifies_and_keeps_ops_and_metadata(tmp_path):
+    text = """g (float[1,2,5,5] x, float[3,2,3,3] w) => (float[1,3] y) { c = Conv(x, w)
+        n = BatchNormalization(c, s, s, s, v)  i = Identity(n)  y = Det(i) }"""
+    model = onnx_model(text, w=(3, 2, 3, 3), s=(3,), v=np.float32([1, 2, 3]))
+    model.metadata_props.add(key="names", value="cat, dog")
+    onnx.save(model, tmp_path / "model.onnx")
+    result = write_and_compare(tmp_path / "model.onnx", "onnx")
+    assert op_types(result.model) == ["Conv", "Det"]
+    assert onnx.load(result.model).metadata_props[0].value == "cat, dog"
+    assert sorted(file.name for file in result.folder.iterdir()) == ["model.onnx", "report.json"]
+
+
+def test_zero_padding_is_not_fused_into_a_max_pool(tmp_path):
+    text = (
+        "g (float[1,2,5,5] x) => (float[] y) { p = Pad(x, n)  y = MaxPool<kernel_shape=[2,2]>(p) }"
+    )
+    source = onnx_file(tmp_path, text, n=np.array([0, 0, 1, 1] * 2))
+    result = converters.convert(source, "onnx", tmp_path)
+    assert op_types(result.model) == ["Pad", "MaxPool"]
+
+
+NEWER = {11: {"quantized", "scatter"}, 13: {"scatter"}, 17: set(), 24: set()}
+
+
+@pytest.mark.parametrize("opset", NEWER)
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith(("conv_", "de"))])
+def test_chosen_opset(name, opset, tmp_path):
+    source = case_file(tmp_path, name)
+    if name in NEWER[opset]:
+        with pytest.raises(Refusal, match=f"opset {opset} cannot express"):
+            converters.convert(source, "onnx", tmp_path / "out", opset=opset)
+        return
+    written = onnx.load(write_and_compare(source, "onnx", opset=opset).model)
+    assert protos.opset(written) == opset
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_large_model_gets_a_data_file(precision, tmp_path, monkeypatch):
+    monkeypatch.setattr(save, "MAX_INLINE_BYTES", 1000)
+    result = write_and_compare(split_model(tmp_path), "onnx", 1e-2, precision=precision, opset=17)
+    assert result.report.files == ["model.onnx", "model.onnx.data", "report.json"]
+    assert onnx.load(result.model).ByteSize() > 2400 > result.model.stat().st_size
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino", "tensorrt"])
+def test_every_custom_op_is_named(target, tmp_path):
+    text = "g (float[2] x) => (float[2] y) { r = Relu(x)  a = acme.Warp(r)  y = acme.Weft(a) }"
+    with pytest.raises(Refusal) as refused:
+        converters.convert(onnx_file(tmp_path, text), target, tmp_path)
+    assert [(b.op, b.cut_at) for b in refused.value.blockers] == [
+        ("Warp", ("r",)),
+        ("Weft", ("a",)),
+    ]
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino"])
+def test_channels_first_inputs_for_a_channels_last_source(target, tmp_path):
+    text = "g (float[1,3,8,6] x) => (float[] y) { c = Conv(x, w)  r = Relu(c)  y = Conv(r, v) }"
+    source = onnx_file(tmp_path, text, w=(4, 3, 3, 3), v=(2, 4, 1, 1))
+    tflite = converters.convert(source, "litert", tmp_path, verify=False).model
+    result = converters.convert(tflite, target, tmp_path, layout="channels_first")
+    assert result.verdict == "verified"
+    assert [(s.shape, s.perm) for s in result.report.inputs] == [([1, 3, 8, 6], [0, 3, 1, 2])]
+    assert b"Transpose" not in result.model.read_bytes()

@@ -1,0 +1,64 @@
+"""Writing and running OpenVINO IR, and other people's IRs to each target."""
+
+import numpy as np
+import openvino as ov
+import pytest
+
+import converters
+from tests.sources.writing import case_file, load, write_and_compare
+from tests.support import onnx_file, shared
+
+NET = "g (float[N,3,8,6] x) => (float[] y) { c = Conv(x, w)  r = Relu(c)  y = Conv(r, v) }"
+WEIGHTS = {"w": (32, 3, 3, 3), "v": (16, 32, 1, 1)}
+
+
+@pytest.mark.parametrize("name", ["attention", "if", "lstm", "nms", "quantized"])
+def test_there_and_back(name, tmp_path):
+    written = write_and_compare(
+        case_file(tmp_path, name), "openvino", 1e-2 if name[0] == "q" else 1e-4
+    )
+    assert converters.convert(written.folder, "onnx", tmp_path / "back").verdict == "verified"
+
+
+def test_names_and_order_survive_in_stock_openvino(tmp_path):
+    text = """g (float[2] z_in, float[2] unused, float[2] a_in)
+        => (float[2] "/head/out:0", float[2] "649", float[2] copy, float[2] same) {
+        s = Sub(z_in, a_in)  "649" = Relu(s)  "/head/out:0" = Identity(s)  copy = Identity(s)
+        same = Identity(a_in) }"""
+    result = write_and_compare(onnx_file(tmp_path, text), "openvino")
+    model = ov.Core().read_model(result.model)
+    assert [port.any_name for port in model.inputs] == ["z_in", "unused", "a_in"]
+    for index, name in enumerate(["/head/out:0", "649", "copy", "same"]):
+        assert name in model.outputs[index].names
+
+
+def test_fp16_halves_the_weights(tmp_path):
+    source = onnx_file(tmp_path, NET, **WEIGHTS)
+    results = (
+        converters.convert(source, "openvino", tmp_path, precision=p) for p in ("fp32", "fp16")
+    )
+    sizes = [r.model.with_suffix(".bin").stat().st_size for r in results if r.verdict == "verified"]
+    assert sizes[1] * 2 == pytest.approx(sizes[0], rel=0.02)
+
+
+def test_trace_and_op_times(tmp_path):
+    source = onnx_file(tmp_path, NET, **WEIGHTS)
+    runner = load(
+        "openvino", converters.convert(source, "openvino", tmp_path).model, device="intel"
+    )
+    feed = {"x": np.random.default_rng(0).normal(size=(2, 3, 8, 6)).astype("f")}
+    expected = load("onnx", source).trace(feed, ["c", "r"])
+    assert runner.tensor_names() == ["c", "r", "y"]
+    for name, values in runner.trace(feed, ["r", "c"]).items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-4)
+    assert "Convolution" in {op for _, op, _ in runner.op_times(feed)}
+    assert (runner.device == "CPU") == (ov.Core().available_devices == ["CPU"])
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino", "litert"])
+@pytest.mark.parametrize("name", ["landmarks_ir", "landmarks_ir_int8", "head_pose_ir_int8"])
+def test_model_zoo(name, target, tmp_path):
+    result = converters.convert(shared(f"models/{name}"), target, tmp_path)
+    assert result.verdict == "verified"
+    if name == "head_pose_ir_int8":  # 1.9 million weights, at one byte each
+        assert result.report.converted.size_bytes < 2.5e6

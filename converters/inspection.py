@@ -27,7 +27,6 @@ from converters.prepare.sizes import SizeNeeded
 from converters.recipe import parse_options
 from converters.report import ModelSummary
 
-_QUANTIZED_OPS = ("DequantizeLinear", "QLinear", "QGemm", "ConvInteger", "MatMulInteger")
 _FROM_HUB = ("onnx", "openvino", "tensorrt")  # these take ONNX's ops as they are
 _RUNTIME_DOMAINS = ("com.microsoft",)  # not in the standard, but in ONNX Runtime
 
@@ -41,7 +40,7 @@ def inspect_model(
 ) -> Inspection:
     """Check ops and sizes, once for all targets. `thorough` also tries each target's writer."""
     given = options.model_dump(exclude_unset=True) if options else {}
-    neutral = Options(**given | {"target": "onnx", "fold_preprocessing": False})
+    neutral = parse_options(given | {"target": "onnx", "fold_preprocessing": False})
     with open_model(paths) as source:
         pipeline.check_source(source)
         whole = neutral.model_copy(update={"cut_inputs": [], "cut_outputs": []})
@@ -66,11 +65,6 @@ def inspect_model(
     return found
 
 
-def is_quantized(proto: onnx.ModelProto) -> bool:
-    nodes = (node for body, _ in protos.bodies(proto) for node in body.node)
-    return any(node.op_type.startswith(_QUANTIZED_OPS) for node in nodes)
-
-
 def _job(source: ModelFile, options: Options, hub: Hub) -> Conversion:
     """A conversion that writes nothing, of a hub that has been read already."""
     job = Conversion(source, options, Path())
@@ -92,7 +86,7 @@ def _describe(source: ModelFile, proto: onnx.ModelProto, tensors: list[InnerTens
         size_bytes=ModelSummary.of(source).size_bytes,
         parameters=sum(math.prod(tensor.dims) for tensor in protos.tensors(proto)),
         opset=protos.opset(proto) if source.format == "onnx" else None,
-        quantized=is_quantized(proto),
+        quantized=pipeline.is_quantized(proto),
         nodes=ops.total(),
         inputs=[protos.spec(value) for value in protos.real_inputs(proto.graph)],
         outputs=[protos.spec(value) for value in proto.graph.output],

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from converters import results
 from converters.conversion import Conversion, Progress
@@ -21,6 +22,10 @@ from converters.recipe import PATH_OPTIONS, parse_options, recipe
 from converters.report import REPORT_FILE, Report, unverified
 from converters.version import versions
 
+if TYPE_CHECKING:
+    import onnx
+
+_QUANTIZED_OPS = ("DequantizeLinear", "QLinear", "QGemm", "ConvInteger", "MatMulInteger")
 _DEFINING_OPTIONS = {"cut_inputs", "cut_outputs", "signature", *Preprocessing.model_fields}
 
 
@@ -112,9 +117,14 @@ def check(job: Conversion) -> None:
     check_data(options)
     registry.check(options, quantized_source=True)
     if options.precision in registry.CALIBRATED and not options.calibration:
-        from converters.inspection import is_quantized
-
         registry.check(options, quantized_source=is_quantized(job.hub.proto))
+
+
+def is_quantized(proto: onnx.ModelProto) -> bool:
+    from converters.formats.onnx import protos
+
+    nodes = (node for body, _ in protos.bodies(proto) for node in body.node)
+    return any(node.op_type.startswith(_QUANTIZED_OPS) for node in nodes)
 
 
 def check_source(model: ModelFile) -> None:

@@ -25,7 +25,7 @@ def export_weights(hub: Hub, path: Path) -> None:
 
 
 def _named_tensors(proto: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
-    found = {}
+    found: dict[str, onnx.TensorProto] = {}
     for body, _ in protos.bodies(proto):
         if isinstance(body, onnx.GraphProto):
             found |= {tensor.name: tensor for tensor in body.initializer}

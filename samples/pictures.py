@@ -21,7 +21,7 @@ def digits() -> Labelled:
 
     data = load_digits()
     small = [Image.fromarray((image * 255 / 16).astype(np.uint8)) for image in data.images]
-    images = np.stack([image.resize((32, 32), Image.Resampling.BICUBIC) for image in small])
+    images = np.array([image.resize((32, 32), Image.Resampling.BICUBIC) for image in small])
     order = np.random.default_rng(0).permutation(len(images))
     return images[order, ..., None], data.target[order]
 

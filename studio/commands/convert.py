@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
             f"The targets are: {', '.join(registry.NAMES)}."
         )
     tasks = {}
-    for target, precision in itertools.product(arguments.to or [None], precisions or [None]):
+    for target, precision in itertools.product(arguments.to or [""], precisions or [""]):
         chosen = {"target": target, "precision": precision}
         options = parse_options(values | {name: value for name, value in chosen.items() if value})
         folder = results.folder_for(arguments.out, models[0], options)

@@ -1,16 +1,15 @@
 """Command-line flags, made from the fields of the options model."""
 
 import argparse
-import re
-import types
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from converters.options import Options
 from converters.recipe import flag
+from studio.fields import named_sizes, plain_type, split_numbers
 
 _METAVARS: dict[Any, str] = {Path: "PATH", int: "N", float: "X", str: "NAME"}
 
@@ -56,22 +55,3 @@ def _settings(field: FieldInfo) -> dict[str, Any]:
     if origin is list:
         return common | {"type": split_numbers, "metavar": "A,B,…"}
     return common | {"metavar": _METAVARS[kind]}
-
-
-def plain_type(annotation: Any) -> Any:
-    """A type without its `| None` and its constraints."""
-    while get_origin(annotation) in (Union, types.UnionType, Annotated):
-        annotation = get_args(annotation)[0]
-    return annotation
-
-
-def split_numbers(text: str) -> list[str]:
-    """Numbers as people write them: 1,3,8 or [1, 3, 8] or 1x3x8. The options model checks them."""
-    return [part for part in re.split(r"[,x\s]+", text.strip("[]() ")) if part]
-
-
-def named_sizes(text: str) -> tuple[str, list[str]]:
-    name, _, sizes = text.rpartition("=")
-    if not name:
-        raise argparse.ArgumentTypeError(f"{text!r} needs the input's name, as in NAME=1,3,224,224")
-    return name, split_numbers(sizes)

@@ -13,11 +13,11 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from docker.client import DockerClient
 from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 from docker.utils.socket import frames_iter
 
-import docker
 from converters.errors import Refusal
 from studio.jobs import gpus, transfer
 from studio.jobs.sandbox import Box, Device, Exit, Request, Sandbox
@@ -40,7 +40,7 @@ class DockerSandbox(Sandbox):
         studio = hashlib.sha256(f"{settings.data} {database}".encode()).hexdigest()[:16]
         self._labels = {STUDIO_LABEL: studio, WORKER_LABEL: worker_id}
         try:
-            self._client = docker.from_env(timeout=_PATIENCE, max_pool_size=64)
+            self._client = DockerClient.from_env(timeout=_PATIENCE, max_pool_size=64)
             self._engine = self._client.info()
         except (DockerException, OSError) as error:
             raise Refusal(

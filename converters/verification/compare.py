@@ -134,7 +134,7 @@ def _judge(report: Report, pair: Pair, evidence: Evidence) -> None:
     labelled = [index for index, sample in enumerate(samples) if sample.label is not None]
     if labelled:
         task = tasks.possible(reference, samples[0].feed).get("classes", task)
-    report.comparisons = judging.judge(pair, task, reference, results, lambda i: samples[i].feed)
+    report.comparisons = judging.judge(pair, task, reference, results, [s.feed for s in samples])
     for found in report.comparisons:
         series = [outputs[found.name] for outputs in reference]
         found.varies = len(samples) == 1 or metrics.varies(series, exact.TOLERANCE)

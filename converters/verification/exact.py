@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from converters.formats.base import Feed
 from converters.report import OutputComparison
 from converters.verification import metrics
 from converters.verification.metrics import Array, Series
@@ -19,22 +18,8 @@ RUNTIME_NOISE = 8  # how much further than `ROUNDING` moves it another runtime m
 STEP_JITTER = 5e-3  # of an input's spread: it changes some roundings in every quantized layer
 STEP_NOISE = 2
 
-# The source's output for each sample after its inputs were nudged by this much; None if they can't.
+# The source's output for each sample after a nudge of this size; None if there can be none.
 Nudged = Callable[[float], Series | None]
-
-
-def nudge(feed: Feed, amount: float) -> Feed | None:
-    """Move each real input a little. The opposite amount moves it the opposite way."""
-    rng = np.random.default_rng(0)
-    moved = {}
-    for name, array in feed.items():
-        if array.size > 1 and array.dtype.kind == "f" and not np.isin(array, (0, 1)).all():
-            size = array.std(dtype=np.float64) if amount >= STEP_JITTER else np.abs(array)
-            change = amount * size * rng.uniform(-2, 2, array.shape)
-            moved[name] = (array + change).astype(array.dtype)
-        elif array.size > 1 and array.dtype.name in ("int8", "uint8") and amount >= STEP_JITTER:
-            moved[name] = array ^ (rng.random(array.shape) < 0.2).astype(array.dtype)
-    return feed | moved if moved else None
 
 
 def judge(found: OutputComparison, reference: Series, result: Series, nudged: Nudged) -> None:
@@ -84,7 +69,10 @@ def judge_steps(
     found.steps = round(found.max_error / step, 2) if step else None
     if not found.passed or found.relative_error <= TOLERANCE or (found.steps or 2) <= 1:
         return
-    own = metrics.slice_sqnr_db(reference, _or(nudged(STEP_JITTER), reference))
+    if (moved := nudged(STEP_JITTER)) is None:
+        found.passed, found.note = False, f"differs by up to {found.max_error:.3g}"
+        return
+    own = metrics.slice_sqnr_db(reference, _or(moved, reference))
     count = sum(array.size for array in reference)
     margin = STEP_NOISE * (1 + 4 / np.sqrt(count))  # a few values measure that noise poorly
     found.min_sqnr_db = max(own - 20 * float(np.log10(margin)), 6.0)
@@ -113,6 +101,6 @@ def _allowed(reference: Array, noisy: Array, measured: bool) -> Array:
     scale = metrics.scale_of(values)
     if measured:
         noise = RUNTIME_NOISE * metrics.envelope(_distance(reference, noisy))
-    else:  # integer inputs cannot be nudged
+    else:
         noise = RUNTIME_NOISE * ROUNDING * np.abs(values).max()
     return TOLERANCE * scale + np.minimum(noise, LOOSEST * scale)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from converters.formats.base import Feed
 from converters.report import OutputComparison
 from converters.verification import exact, lossy, metrics, selections
-from converters.verification.metrics import Series
-from converters.verification.pair import Pair, SourceFails
+from converters.verification.noise import Noise
+from converters.verification.pair import Pair
 from converters.verification.tasks import Task
 
 SELECTING_OPS = {"TopK", "NonMaxSuppression"}
@@ -22,46 +22,34 @@ def judge(
     task: Task,
     reference: Sequence[Feed],
     results: Sequence[Feed],
-    feed_of: Callable[[int], Feed | None],
+    feeds: Sequence[Feed],
 ) -> list[OutputComparison]:
-    """`feed_of` gives a sample's inputs again, where they are still at hand."""
+    """Compare each output. A feed is empty where it was too large to keep."""
     if pair.precision != "fp32" and not (pair.precision == pair.source_precision == "int8"):
         return lossy.judge(task, reference, results, pair.precision)
     found = _measure(reference, results)
     if not all(map(_is_close, found)):
         results = _realigned(pair, reference, results)
         found = _measure(reference, results)
-
-    @cache
-    def rerun(amount: float) -> list[Feed] | None:
-        feeds = [feed and exact.nudge(feed, amount) for feed in map(feed_of, range(len(reference)))]
-        try:
-            outputs = [pair.run_source(feed) if feed else None for feed in feeds]
-        except SourceFails:
-            return None  # the inputs hold sizes or indices, although they are floats
-        return [a or b for a, b in zip(outputs, reference, strict=True)] if any(feeds) else None
-
-    def nudged(name: str, amount: float) -> Series | None:
-        return [outputs[name] for outputs in moved] if (moved := rerun(amount)) else None
-
+    noise = Noise(pair, feeds, reference)
     stored = "fp32" if all(map(_is_close, found)) else pair.source_precision
     for comparison in found:
         name = comparison.name
-        series = [a[name] for a in reference], [b[name] for b in results], partial(nudged, name)
+        series = [a[name] for a in reference], [b[name] for b in results], partial(noise.of, name)
         if stored == "int8":
             exact.judge_steps(comparison, *series, _step(pair, name))
         else:
             exact.judge(comparison, *series)
-    if not all(c.passed for c in found) and (precision := _looser(pair, stored, rerun)):
+    if not all(c.passed for c in found) and (precision := _looser(pair, stored, found)):
         return lossy.judge(task, reference, results, precision)
     return found
 
 
-def _looser(pair: Pair, stored: str, rerun: Callable[[float], list[Feed] | None]) -> str | None:
+def _looser(pair: Pair, stored: str, found: Sequence[OutputComparison]) -> str | None:
     """The source's precision, where its runtime and the target's may round in different places."""
     if stored == "int8":
         requantized = pair.options.dequantize or pair.options.calibration or not pair.ours
-        by_steps = not requantized and rerun(exact.STEP_JITTER) is not None
+        by_steps = not requantized and all(c.passed or c.min_sqnr_db for c in found)
         return None if by_steps and pair.converted_is_quantized else stored
     if stored == "dynamic" and pair.source_file.format != "onnx":
         return stored  # these runtimes quantize activations on the fly

@@ -32,8 +32,8 @@ class Twin:
 
     @classmethod
     def of(cls, name: str, origin: TensorOrigin) -> Twin:
-        gain = getattr(origin, "gain", None)
-        return cls(name, origin.perm, gain and tuple(gain), getattr(origin, "gain_axis", 0) or 0)
+        gain = tuple(origin.gain) if origin.gain else None
+        return cls(name, origin.perm, gain, origin.gain_axis or 0)
 
     def source_range(self, ranges: Mapping[str, tuple[float, float]]) -> tuple[float, float] | None:
         """Its quantization range in the source's units: the widest channel's, if equalised."""

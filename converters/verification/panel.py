@@ -48,7 +48,7 @@ def trial(
         chosen, count = sampler.one(sample)
         result = pair.run_converted(chosen.feed, chosen.expected)
         task = tasks.suggest([chosen.expected], chosen.feed)
-        found = judging.judge(pair, task, [chosen.expected], [result], lambda _: chosen.feed)
+        found = judging.judge(pair, task, [chosen.expected], [result], [chosen.feed])
         as_trial(pair, chosen, result).save(out / TRIAL_FILE)
     return {
         "file": TRIAL_FILE,

@@ -206,7 +206,7 @@ def test_the_users_compiler_gives_the_mapping(int8, tmp_path, monkeypatch):
     """A stand-in, since the real compiler cannot be installed everywhere."""
     table = (
         "Edge TPU Compiler version 16.0.1\n\nOperator      Count      Status\n\n"
-        "CONV_2D       3          Mapped to Edge TPU\nPAD           1          Operation not supported"
+        "CONV_2D       3          Mapped to Edge TPU\nPAD  1  Operation not supported"
     )
     compiler = tmp_path / "edgetpu_compiler"
     compiler.write_text(

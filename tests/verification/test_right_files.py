@@ -137,3 +137,26 @@ def test_nms_indices_are_a_set_of_rows():
     for other, same in ((rows[::-1], True), (rows[:, ::-1], False)):
         found = selections.realign({"i": rows}, {"i": other}, {"i": True})
         assert np.array_equal(found["i"], rows) == same
+
+
+def test_rounding_noise_is_measured_on_the_weights_where_inputs_are_integers(verify):
+    graph = "g (int64[32] ids) => (float[32,16] y) { x = Gather(table, ids) %s \n y = Sin(p) }"
+    weights = {"table": (90, 16), "a": np.float32(73.3), "b": np.float32(51.7)}
+    source = graph % "t = Mul(x, a) \n p = Mul(t, b)"
+    report = verify(source, graph % "t = Mul(a, b) \n p = Mul(x, t)", weights)
+    assert report.verdict == "verified" and report.comparisons[0].relative_error > 1e-4
+    assert verify(source, None, weights, {"b": np.float32(51.71)}).verdict == "mismatch"
+
+
+def test_a_float16_source_is_held_to_float16s_rounding(verify):
+    source = "g (float16[8,8] x) => (float16[8,8] y) { %s }"
+    exact = "w = Cast<to=1>(x) \n e = Exp(w) \n s = Sin(e) \n y = Cast<to=10>(s)"
+    rounded = exact.replace("s = Sin(e)", "h = Cast<to=10>(e) \n f = Cast<to=1>(h) \n s = Sin(f)")
+    assert verify(source % rounded, source % exact).verdict == "verified"
+    assert verify(source % rounded, source % exact.replace("Sin", "Cos")).verdict == "mismatch"
+
+
+def test_boolean_outputs_are_compared_exactly(verify):
+    graph = "g (bool[9] a, bool[9] b) => (bool[9] y) { y = %s(a, b) }"
+    assert verify(graph % "Or").verdict == "verified"
+    assert verify(graph % "Or", graph % "Xor").verdict == "mismatch"

@@ -1,9 +1,10 @@
 """What the REST routes share."""
 
-from typing import Annotated, TypeVar
+import json
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request, Response
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from studio.service import Desk
 from studio.service.views import Page
@@ -23,6 +24,13 @@ PAGE = 250
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_text(cls, body: Any) -> Any:
+        """JSON can spell half of a character, which could be stored and then never sent back."""
+        json.dumps(body, ensure_ascii=False, default=str).encode()
+        return body
 
 
 class Sharing(Body):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from studio.api import transfer
 from studio.api.common import PAGE, Body, Limit, Offset, Sharing, UserDesk, paged
@@ -20,7 +20,7 @@ router = APIRouter()
 Wait = Annotated[float, Query(ge=0, le=600, description="Seconds to wait for the job's end.")]
 
 
-class Order(BaseModel):
+class Order(Body):
     """Every other field is a conversion option. `GET /api/options` describes them."""
 
     model_config = ConfigDict(extra="allow")

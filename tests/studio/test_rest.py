@@ -65,7 +65,7 @@ def test_data_is_named_by_upload_and_never_by_path(member, team, tmp_path):
         ({"target": "pb", "precision": "int4"}, 400, "no int4 form"),
         ({"device": "nvidia"}, 409, "No running worker has an NVIDIA GPU"),
         ({"model": "0" * 24}, 404, "There is no model"),
-        ({"model": "\ud800\0"}, 404, "There is no model"),
+        ({"model": "\0"}, 404, "There is no model"),
         ({"model": None}, 400, "body.model"),
     ],
 )

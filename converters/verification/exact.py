@@ -15,6 +15,7 @@ LOOSEST = 1e-2  # however badly conditioned the source is
 ROUNDING = 1e-6  # a relative change of the inputs that is as large as float32 rounding
 NEAR_TIE = 1e-4  # and one that tips any decision which rounding could tip
 RUNTIME_NOISE = 8  # how much further than `ROUNDING` moves it another runtime may move an output
+NOISE_REACH = 64  # one run's noise is patchy, so it is pooled over this many neighbours
 STEP_JITTER = 5e-3  # of an input's spread: it changes some roundings in every quantized layer
 STEP_NOISE = 2
 
@@ -100,7 +101,7 @@ def _allowed(reference: Array, noisy: Array, measured: bool) -> Array:
     values, _ = metrics.widen(reference, reference)
     scale = metrics.scale_of(values)
     if measured:
-        noise = RUNTIME_NOISE * metrics.envelope(_distance(reference, noisy))
+        noise = RUNTIME_NOISE * metrics.envelope(_distance(reference, noisy), NOISE_REACH)
     else:
         noise = RUNTIME_NOISE * ROUNDING * np.abs(values).max()
     return TOLERANCE * scale + np.minimum(noise, LOOSEST * scale)

@@ -48,7 +48,7 @@ def judge(
 def _looser(pair: Pair, stored: str, found: Sequence[OutputComparison]) -> str | None:
     """The source's precision, where its runtime and the target's may round in different places."""
     if stored == "int8":
-        requantized = pair.options.dequantize or pair.options.calibration or not pair.ours
+        requantized = pair.options.dequantize or pair.options.calibration
         by_steps = not requantized and all(c.passed or c.min_sqnr_db for c in found)
         return None if by_steps and pair.converted_is_quantized else stored
     if stored == "dynamic" and pair.source_file.format != "onnx":

@@ -68,23 +68,25 @@ def cosine(reference: Array, result: Array) -> float:
     return float(np.clip((a * b).sum() / norms, -1, 1)) if norms else float(np.array_equal(a, b))
 
 
-def slice_peaks(magnitude: Array, axis: int) -> Array:
-    """The peak of each slice along an axis. A thin slice takes its neighbours' scale."""
+def slice_peaks(magnitude: Array, axis: int, reach: int = 4) -> Array:
+    """The peak of each slice along an axis. A thin one takes the scale of those within reach."""
     peaks = magnitude.max(axis=tuple(i for i in range(magnitude.ndim) if i != axis))
     if magnitude.size < THIN * len(peaks) and len(peaks) > THIN:
         for reduce in (np.max, np.min):  # a morphological closing: it fills narrow valleys only
-            peaks = reduce(sliding_window_view(np.pad(peaks, 4, "reflect"), 9), axis=1)
+            peaks = reduce(
+                sliding_window_view(np.pad(peaks, reach, "reflect"), 2 * reach + 1), axis=1
+            )
     return peaks
 
 
-def envelope(array: Array) -> Array:
+def envelope(array: Array, reach: int = 4) -> Array:
     """For each element, the smallest peak of the slices that it lies in."""
     magnitude = np.abs(array)
     result = np.full(array.shape, magnitude.max())
     for axis, size in enumerate(array.shape):
         if size > 1:
             shape = [size if i == axis else 1 for i in range(array.ndim)]
-            np.minimum(result, slice_peaks(magnitude, axis).reshape(shape), out=result)
+            np.minimum(result, slice_peaks(magnitude, axis, reach).reshape(shape), out=result)
     return result
 
 

@@ -15,7 +15,7 @@ GIGABYTE = 10**9
 
 def show() -> None:
     markup.title("Admin", "Admins see who is working and how much, but no one's models.")
-    session.live(_machinery, 2)
+    session.live("admin", _machinery, 2)
     if session.desk().sign_in:
         _accounts()
 

@@ -3,8 +3,9 @@
 import streamlit as st
 
 from studio.errors import SignInNeeded
-from studio.pages import account, admin, compare, jobs, models, session, theme
-from studio.pages.convert import page as convert
+from studio.pages import account, admin, compare, jobs, model, models, session, theme
+from studio.pages.convert import page as setup
+from studio.pages.convert import start
 from studio.pages.result import page as result
 from studio.pages.widgets import markup
 
@@ -18,10 +19,12 @@ def main() -> None:
         st.container(horizontal_alignment="center").html(markup.parts.go("Sign in", "/auth/login"))
         return
     pages = [
-        st.Page(convert.show, title="Convert", icon=":material/swap_horiz:", default=True),
+        st.Page(start.show, title="Convert", icon=":material/swap_horiz:", default=True),
         st.Page(jobs.show, title="Jobs", icon=":material/list_alt:", url_path="jobs"),
         st.Page(models.show, title="Models", icon=":material/deployed_code:", url_path="models"),
         st.Page(compare.show, title="Compare", icon=":material/difference:", url_path="compare"),
+        st.Page(setup.show, title="Convert", url_path="setup", visibility="hidden"),
+        st.Page(model.show, title="Model", url_path="model", visibility="hidden"),
         st.Page(result.show, title="Result", url_path="result", visibility="hidden"),
     ]
     if desk.sign_in:

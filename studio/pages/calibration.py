@@ -8,8 +8,9 @@ import streamlit as st
 from studio.pages import session, theme, uploads
 from studio.pages.widgets import charts, markup, words
 from studio.pages.widgets.markup import parts
+from studio.pages.wording import without_flags
 
-HINT = "About 100 images, an .npz, or a TensorRT cache."
+HINT = "Images, .npz or a TensorRT cache."
 MOST_ROWS = 1000
 
 
@@ -43,7 +44,7 @@ def show(found: Mapping[str, Any], job_id: str) -> None:
     ]
     markup.table(rows, tuple(numbers))
     for note in found.get("notes", ()):
-        markup.notice("warn", "", note)
+        markup.notice("warn", "", without_flags(note))
 
 
 def _ranges(found: Mapping[str, Any]) -> None:

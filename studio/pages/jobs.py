@@ -16,7 +16,7 @@ _STATES = ("queued", "running", "failed", "cancelled")
 def show() -> None:
     markup.title("Jobs", "Conversions go on after you close this tab.")
     with st.container(horizontal=True):
-        hidden: dict[str, Any] = {"label_visibility": "collapsed", "bind": "query-params"}
+        hidden: dict[str, Any] = {"label_visibility": "collapsed"}
         search = st.text_input(
             "Search",
             key="search",
@@ -46,7 +46,7 @@ def show() -> None:
         "target": target,
         "state" if outcome in _STATES else "verdict": outcome,
     }
-    session.live(lambda: _list(filters), 1.5)
+    session.live("jobs", lambda: _list(filters), 1.5)
 
 
 def _list(filters: dict[str, Any]) -> None:

@@ -9,19 +9,9 @@ from pydantic import BaseModel
 from converters.formats import registry
 from converters.options import Options, Preprocessing
 from converters.options.quantization import QuantizationOptions
-from studio.commands.flags import plain_type, split_numbers
-from studio.pages import session
+from studio.fields import plain_type, split_numbers
+from studio.pages import session, wording
 
-_TITLES = {
-    "io_type": "Input and output type",
-    "std": "Standard deviation",
-    "preset": "Pixel scaling",
-    "keep_float": "Layers kept in higher precision",
-    "layers": "Compare layer by layer",
-    "min_shape": "Smallest sizes",
-    "max_shape": "Largest sizes",
-    "device": "Verify on",
-}
 _FOR_RANGES = ("calibration", "labels", "io_type", "integer_only")
 
 
@@ -69,15 +59,19 @@ def _field(name: str, start: Mapping[str, Any], key: str) -> Any:
     value = start.get(name, field.default)
     kind = plain_type(field.annotation)
     origin, parameters = get_origin(kind), get_args(kind)
-    title = _TITLES.get(name, name.replace("_", " ").capitalize())
+    title = wording.option_title(name)
     common: dict[str, Any] = {"key": key, "help": field.description, "persist_state": "session"}
     if kind is bool:
         return st.toggle(title, value, **common)
     if origin is Literal:
         offered = session.desk().catalog.devices() if name == "device" else parameters
-        choices = [None] * (field.default is None) + [c for c in parameters if c in offered]
-        index = choices.index(value) if value in choices else 0
-        return st.selectbox(title, choices, index, lambda c: str(c or "default"), **common)
+        choices = [choice for choice in parameters if choice in offered]
+        if field.default is None:
+            st.session_state.setdefault(key, value)
+            return st.selectbox(title, choices, None, placeholder="Automatic", **common)
+        return st.selectbox(
+            title, choices, choices.index(value) if value in choices else 0, **common
+        )
     if kind in (int, float):
         return st.number_input(title, value=value, step=kind(1), placeholder="Automatic", **common)
     if origin is list and plain_type(parameters[0]) is str:

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 import streamlit as st
 
 from converters.errors import Refusal
-from studio.pages.widgets import markup
+from studio.pages.widgets import components, markup
+from studio.pages.wording import without_flags
 from studio.service import Desk, current_desk
 from studio.service.views import Job
 
@@ -24,22 +25,29 @@ def go(page: str, **query: str) -> NoReturn:
     st.switch_page(st.session_state[PAGES][page], query_params=query)
 
 
+def parameter(name: str, otherwise: str) -> str:
+    """The id in the page's address. Without one, this goes to the page `otherwise`."""
+    return st.query_params.get(name) or go(otherwise)
+
+
 @contextmanager
 def refusals() -> Iterator[None]:
     """Show a refusal where it happens, and carry on with the page after this block."""
     try:
         yield
     except Refusal as refusal:
-        markup.notice("bad", "", str(refusal))
+        markup.notice("bad", "", without_flags(str(refusal)))
 
 
-def live(draw: Callable[[], None], seconds: float | None = POLL_SECONDS) -> None:
+def live(key: str, draw: Callable[[], None], seconds: float | None = POLL_SECONDS) -> None:
     """Draw a part of the page again and again, without the rest."""
 
-    @st.fragment(run_every=seconds)
+    @st.fragment
     def part() -> None:
         with refusals():
             draw()
+            if seconds:
+                components.ticker(seconds, key)
 
     with st.container():
         part()
@@ -51,9 +59,9 @@ def ask(task: str, doing: str, wait: float = 1.0, **request: Any) -> Job | None:
     if job.state == "done":
         return job
     if job.active:
-        live(lambda: _wait(job.id, doing))
+        live(job.id, lambda: _wait(job.id, doing))
     else:
-        markup.notice("bad", f"{doing} failed", job.error or "")
+        markup.notice("bad", f"{doing} failed", without_flags(job.error or ""))
     return None
 
 

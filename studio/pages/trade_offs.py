@@ -10,6 +10,7 @@ from studio.pages import status, theme
 from studio.pages.result.verdict import fidelity
 from studio.pages.widgets import charts, words
 from studio.pages.widgets.markup import parts
+from studio.pages.wording import option_title
 from studio.service.views import Job
 
 AS_GOOD_AS_EXACT = 100.0  # decibels. Above this, results differ only by the order of their sums
@@ -52,11 +53,22 @@ def best(results: Sequence[Measures]) -> list[Measures]:
     return [result for result in sound if not any(beats(other, result) for other in sound)]
 
 
-def row(job: Job, found: Measures | None, is_best: bool) -> dict[str, Any]:
-    kept = len(job.options.get("keep_float", ()))
+def distinction(job: Job, jobs: Sequence[Job]) -> str:
+    """The options that set a job apart from others of its target and precision."""
+    twins = [other for other in jobs if status.route(other) == status.route(job)]
+    own = [
+        name
+        for name, value in job.options.items()
+        if any(t.options.get(name) != value for t in twins)
+    ]
+    return ", ".join(option_title(name).lower() for name in own)
+
+
+def row(job: Job, jobs: Sequence[Job], found: Measures | None, is_best: bool) -> dict[str, Any]:
+    own = distinction(job, jobs)
     return {
         "Result": status.link(job, status.route(job))
-        + parts.muted(f" {kept} kept in float" * bool(kept)),
+        + parts.muted(f" with its own {own}" * bool(own)),
         "Status": status.badge(job),
         "Size": words.size(found and found.size),
         "Latency": words.milliseconds(found and found.latency),
@@ -71,7 +83,7 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
         {
             "Result": status.route(job),
             "Megabytes": found.size / 1e6,
-            "Milliseconds": found.latency,
+            "Milliseconds": found.latency or 0,
             "Decibels": min(found.sqnr, AS_GOOD_AS_EXACT),
             "Kind": BEST if found in winners else OTHER if found.sound else WRONG,
         }
@@ -80,14 +92,13 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
     ]
     if not data:
         return
+    _stack_labels(data)
     colour = charts.colours("Kind", {BEST: theme.GOOD, OTHER: theme.MUTED, WRONG: theme.FAULT})
     shade = {"field": "Decibels", "type": "quantitative", "scale": {"range": [60, 520]}}
     spec = {
         "encoding": {
-            "x": charts.quantity("Megabytes", "Size, MB", scale={"padding": 50, "zero": False}),
-            "y": charts.quantity(
-                "Milliseconds", "Latency, ms", scale={"padding": 30, "zero": False}
-            ),
+            "x": charts.quantity("Megabytes", "Size, MB", scale={"padding": 50}),
+            "y": charts.quantity("Milliseconds", "Latency, ms", scale={"padding": 45}),
             "color": colour,
             "tooltip": charts.tooltip(["Result"], ["Megabytes", "Milliseconds", "Decibels"]),
         },
@@ -96,7 +107,23 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
                 "mark": {"type": "circle", "opacity": 0.8},
                 "encoding": {"size": shade | {"legend": {"title": "SQNR, dB", "tickCount": 3}}},
             },
-            {"mark": {"type": "text", "dy": -19}, "encoding": {"text": {"field": "Result"}}},
+            {
+                "mark": {"type": "text", "dy": {"expr": "datum.Offset"}},
+                "encoding": {"text": {"field": "Result"}},
+            },
         ],
     }
     charts.draw(data, spec, "Size, latency and fidelity of each result", 340)
+
+
+def _stack_labels(points: list[dict[str, Any]]) -> None:
+    """Give each point the offset of its label, so that close points' labels do not overprint."""
+    reach = {
+        axis: max(point[axis] for point in points) / 10 for axis in ("Megabytes", "Milliseconds")
+    }
+    points.sort(key=lambda point: -point["Milliseconds"])
+    for index, point in enumerate(points):
+        close = sum(
+            all(abs(point[a] - other[a]) <= reach[a] for a in reach) for other in points[:index]
+        )
+        point["Offset"] = 7 + 13 * close if close else -19

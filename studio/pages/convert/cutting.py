@@ -6,13 +6,13 @@ import streamlit as st
 
 from converters.inspection_record import Inspection
 from converters.interface import TensorSpec
-from studio.commands.flags import split_numbers
-from studio.pages import options_form
+from studio.fields import split_numbers
+from studio.pages import options_form, wording
 from studio.pages.convert.draft import Draft
 from studio.pages.widgets import markup, words
 from studio.pages.widgets.markup import parts
 
-CUTS = {"cut_inputs": "Start the model at", "cut_outputs": "End the model at"}
+CUTS = ("cut_inputs", "cut_outputs")
 
 
 def show(whole: Inspection, draft: Draft) -> dict[str, Any]:
@@ -32,11 +32,11 @@ def show(whole: Inspection, draft: Draft) -> dict[str, Any]:
             tensor.name: f"{tensor.name}  ({tensor.op}, {words.shape(tensor.shape)})"
             for tensor in whole.tensors
         }
-        for column, (name, title) in zip(st.columns(2), CUTS.items(), strict=True):
+        for column, name in zip(st.columns(2), CUTS, strict=True):
             key = f"{draft.key}-{name}"
             st.session_state[key] = chosen = draft.current(name) or []
             values[name] = column.multiselect(
-                title,
+                wording.option_title(name),
                 list(dict.fromkeys([*labels, *chosen])),
                 format_func=lambda tensor: labels.get(tensor, tensor),
                 key=key,

@@ -4,18 +4,15 @@ import streamlit as st
 
 from converters.inspection_record import Inspection
 from studio.pages import options_form, session, uploads
-from studio.pages.convert import cutting, model, settings, start, targets
+from studio.pages.convert import cutting, model, settings, targets
 from studio.pages.convert.draft import Draft
 from studio.pages.widgets import markup
 from studio.service.views import Upload
 
 
 def show() -> None:
-    if "model" not in st.query_params:
-        start.show()
-        return
     desk = session.desk()
-    upload = desk.uploads.get(st.query_params["model"])
+    upload = desk.uploads.get(session.parameter("model", "convert"))
     earlier = st.query_params.get("like")
     draft = Draft.of(
         f"{upload.id}-{earlier}",
@@ -37,7 +34,11 @@ def show() -> None:
 
 def _form(upload: Upload, whole: Inspection, draft: Draft, reading: dict[str, str]) -> None:
     summary = st.container()
-    markup.section("Where should it run?", "Choose one target or several.", step=1)
+    markup.section(
+        "Where should it run?",
+        "Choose one target or several. A likely one is tried as soon as you choose it.",
+        step=1,
+    )
     choice = st.container()
     extent = cutting.show(whole, draft)
     with choice:

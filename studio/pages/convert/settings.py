@@ -8,7 +8,7 @@ from converters.formats import registry
 from converters.inspection_record import Inspection
 from converters.options import Options, Precision
 from converters.recipe import PATH_OPTIONS, parse_options, parse_recipe, recipe
-from studio.pages import calibration, options_form, session, status, uploads
+from studio.pages import calibration, options_form, session, status, uploads, wording
 from studio.pages.convert.cutting import CUTS
 from studio.pages.convert.draft import Draft
 from studio.pages.widgets import markup, words
@@ -70,7 +70,7 @@ def submit(upload: Upload, model: Inspection, plans: list[Plan]) -> None:
     jobs = [session.desk().jobs.convert(upload.id, plan) for plan in plans]
     if len(jobs) == 1:
         session.go("result", job=jobs[0].id)
-    session.go("models", model=upload.id)
+    session.go("model", model=upload.id)
 
 
 def _routes(draft: Draft) -> list[tuple[str, str]]:
@@ -94,17 +94,17 @@ def _routes(draft: Draft) -> list[tuple[str, str]]:
 
 
 def _data(upload: Upload, draft: Draft, calibrates: bool, options: Plan) -> Plan:
-    def field(name: str, title: str, hint: str, folders: bool = True) -> Plan:
+    def field(name: str, hint: str, folders: bool = True) -> Plan:
         key, start = f"{draft.key}-{name}", draft.start.get(name)
-        chosen = uploads.data_field(title, hint, key, start, folders=folders)
+        chosen = uploads.data_field(wording.option_title(name), hint, key, start, folders=folders)
         return {name: chosen} if chosen else {}
 
     left, right = st.columns(2, gap="medium")
     with left:
-        values = field("inputs", "Inputs to verify on", "Images, .npy or .npz.")
+        values = field("inputs", "Images, .npy or .npz.")
     with right:
         if calibrates:
-            values |= field("calibration", "Calibration data", calibration.HINT)
+            values |= field("calibration", calibration.HINT)
         else:
             markup.section(
                 "Real inputs make the strongest check",
@@ -112,13 +112,14 @@ def _data(upload: Upload, draft: Draft, calibrates: bool, options: Plan) -> Plan
                 "With them, the result page shows your own pictures side by side.",
             )
     if "calibration" in values:
-        with session.refusals():
-            calibration.preview(upload.id, options | {"calibration": values["calibration"]})
+        preview = st.container()
         with st.expander("Measure accuracy too", type="compact"):
             key, own = "labels", draft.start.get("calibration") == values["calibration"]
             if not own and draft.current(key) == draft.start.get(key):
                 draft.set(key, None)  # these were the labels of other data
-            values |= field(key, "Labels", "The right class of each calibration sample.", False)
+            values |= field(key, "The right class of each calibration sample.", False)
+        with preview, session.refusals():
+            calibration.preview(upload.id, options | values)
     return values
 
 

@@ -10,6 +10,8 @@ RECENT = 5
 
 
 def show() -> None:
+    if uploaded := st.session_state.pop("uploaded", None):
+        session.go("setup", model=uploaded)
     desk = session.desk()
     markup.title(
         "Convert a model, and see that it still computes the same thing",
@@ -20,16 +22,16 @@ def show() -> None:
         "Drop a model here",
         uploads.MODEL_KINDS,
         "model-upload",
-        lambda model: st.query_params.update(model=model),
+        lambda model: st.session_state.update(uploaded=model),
         large=True,
     )
 
     markup.section("Or try a sample", "Each comes with inputs and calibration data.")
     cards = [(sample.name, sample.title, sample.summary, "") for sample in desk.catalog.samples()]
     if name := components.picker(parts.cards(cards, wide=True), "samples"):
-        session.go("convert", model=desk.uploads.add_sample(name).model.id)
+        session.go("setup", model=desk.uploads.add_sample(name).model.id)
 
     if recent := desk.uploads.list("model", RECENT).items:
         markup.section("Or go on with an earlier model")
-        if model := models.choose(recent, "/?model=", "recent-models"):
-            session.go("convert", model=model)
+        if model := models.choose(recent, "/setup?model=", "recent-models"):
+            session.go("setup", model=model)

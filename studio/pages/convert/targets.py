@@ -4,30 +4,31 @@ from typing import Any
 
 import streamlit as st
 
+from converters.formats import registry
 from converters.inspection_record import Inspection, TargetFit
 from studio.pages import session
 from studio.pages.convert.draft import Draft
 from studio.pages.widgets import components, markup, words
 from studio.pages.widgets.markup import parts
+from studio.pages.wording import without_flags
 from studio.service.views import Target, Upload
 
-_CHECKED_OPTIONS = ("profile",)  # besides sizes and cuts, these change what a target accepts
+LARGEST_TRIAL = 100_000_000  # bytes. Above this, a trial conversion is no quicker than the job
+_DECIDED_BY_OPS = ("litert", "onnx")  # these write every op that passes the quick check
 
 
 def show(upload: Upload, draft: Draft, extent: dict[str, Any]) -> Inspection | None:
     """Gives the model as it is after cutting and sizing, once the check has run."""
     offered = session.desk().catalog.targets()
     cards = st.container()
-    checked = None
+    checked, fits = None, {}
     with session.refusals():
-        options = extent | {
-            name: draft.current(name) for name in _CHECKED_OPTIONS if draft.current(name)
-        }
-        names = {"targets": [target.name for target in offered]}
-        doing = "Checking the model against each target"
-        if job := session.ask("check", doing, 0, model=upload.id, options=options, arguments=names):
-            checked = Inspection.model_validate(job.report)
-    fits = checked.targets if checked else {}
+        names = [target.name for target in offered]
+        checked = _check(upload, "Checking the model against each target", extent, targets=names)
+        fits = checked.targets if checked else {}
+        for target in offered:
+            if target.name in draft.targets and target.name in fits and fits[target.name].ok:
+                fits |= _try(upload, target, draft, extent)
     with cards:
         items = [
             (t.name, t.title, t.summary.rstrip("."), _mark(t, fits.get(t.name))) for t in offered
@@ -44,6 +45,31 @@ def show(upload: Upload, draft: Draft, extent: dict[str, Any]) -> Inspection | N
     return checked
 
 
+def _check(
+    upload: Upload, doing: str, options: dict[str, Any], **arguments: Any
+) -> Inspection | None:
+    job = session.ask("check", doing, 0, model=upload.id, options=options, arguments=arguments)
+    return Inspection.model_validate(job.report) if job else None
+
+
+def _try(
+    upload: Upload, target: Target, draft: Draft, extent: dict[str, Any]
+) -> dict[str, TargetFit]:
+    """Run a chosen target's writer, which finds the limits that are its own."""
+    options = extent | {"target": target.name}
+    profile = draft.current("profile")
+    if target.name == "litert" and profile not in (None, "cpu"):
+        options["profile"] = profile
+    elif target.name in _DECIDED_BY_OPS:
+        return {}
+    if target.precisions[0] in registry.CALIBRATED or options.get("profile") == "ethos-u":
+        options |= {"precision": "int8", "calibration": draft.current("calibration")}
+    if upload.size > LARGEST_TRIAL or options.get("calibration", "") is None:
+        return {}
+    tried = _check(upload, f"Trying {target.title}", options, targets=[target.name], thorough=True)
+    return tried.targets if tried else {}
+
+
 def _mark(target: Target, fit: TargetFit | None) -> str:
     if fit and fit.blockers:
         return parts.badge(words.count(len(fit.blockers), "blocker"), "bad")
@@ -53,7 +79,10 @@ def _mark(target: Target, fit: TargetFit | None) -> str:
         return ""
     if fit.needs_shape:
         return parts.badge("Needs sizes", "warn")
-    return parts.badge("Ready", "good") if fit.ok else parts.badge("Blocked", "bad")
+    if not fit.ok:
+        return parts.badge("Blocked", "bad")
+    sure = fit.converted or target.name in _DECIDED_BY_OPS
+    return parts.badge("Ready", "good") if sure else parts.badge("Likely", "plain")
 
 
 def _explain(fit: TargetFit, titles: str, draft: Draft, key: str) -> None:
@@ -63,13 +92,18 @@ def _explain(fit: TargetFit, titles: str, draft: Draft, key: str) -> None:
         markup.notice("warn", f"{titles} needs fixed sizes", advice)
         return
     if not fit.blockers:
-        markup.notice("bad", f"The model cannot go to {titles} yet", fit.message)
+        markup.notice("bad", f"The model cannot go to {titles} yet", without_flags(fit.message))
         return
     markup.notice(
         "bad", f"{words.count(len(fit.blockers), 'node')} in the way of {titles}", fit.missing or ""
     )
     rows = [
-        {"Node": parts.mono(b.node), "Op": b.op, "Why": b.reason, "Way round": b.remedy}
+        {
+            "Node": parts.mono(b.node),
+            "Op": b.op,
+            "Why": b.reason,
+            "Way round": without_flags(b.remedy),
+        }
         for b in fit.blockers
     ]
     markup.table(rows, height=320)

@@ -10,6 +10,7 @@ from studio.pages.widgets.markup import parts
 from studio.service.views import Job
 
 FLOOR = 1e-9  # a logarithmic axis has no zero
+NAMES_SHOWN = 30
 TOTAL, ADDED, DIVERGES = "Error so far", "Added by this layer", "Diverges"
 
 
@@ -67,7 +68,7 @@ def _chart(layers: list[Layer], key: str) -> None:
     data = [
         {
             "Layer": number,
-            "Name": layer.node,
+            "Name": f"{number}. {layer.node}",
             "Op": layer.op,
             TOTAL: max(layer.error, FLOOR),
             ADDED: max(layer.added, FLOOR),
@@ -95,12 +96,12 @@ def _chart(layers: list[Layer], key: str) -> None:
             "tooltip": charts.tooltip(["Name", "Op"], [ADDED, TOTAL]),
         },
     }
-    along = charts.quantity(
-        "Layer", digits="d", scale={"domain": [0.5, len(layers) + 0.5], "nice": False}
-    )
-    along["axis"]["tickMinStep"] = 1
+    axis: charts.Spec = {"labelAngle": -35, "labelLimit": 130, "labelOverlap": False}
+    axis["values"] = [row["Name"] for row in data[:: len(data) // NAMES_SHOWN + 1]]
+    along: charts.Spec = {"field": "Name", "type": "ordinal", "title": None, "axis": axis}
+    along["scale"] = {"domain": [row["Name"] for row in data]}
     spec = {"encoding": {"x": along}, "layer": [chosen, total, added]}
-    charts.draw(data, spec, "Error along the network", 280, key=f"{key}-chart", on_select=choose)
+    charts.draw(data, spec, "Error along the network", 320, key=f"{key}-chart", on_select=choose)
 
 
 def _figures(layer: Layer) -> None:

@@ -32,7 +32,7 @@ def show(job: Job, report: Report) -> None:
     )
     data = {"Samples": lambda: None, "Upload": lambda: _uploaded(job), "Camera": _camera}[origin]()
     options = {"inputs": data} if data else {}
-    key = f"sample-{job.id}-{data}"
+    key = f"sample-{job.id}-{origin}-{data}"
     stage = st.container()
     trial = None
     if data or origin == "Samples":

@@ -10,9 +10,7 @@ from studio.service.views import Job
 
 
 def show() -> None:
-    if "job" not in st.query_params:
-        session.go("jobs")
-    job = session.desk().jobs.get(st.query_params["job"])
+    job = session.desk().jobs.get(session.parameter("job", "jobs"))
     _header(job)
     if job.state != "done":
         progress.show(job)
@@ -40,15 +38,18 @@ def show() -> None:
 def _header(job: Job) -> None:
     desk = session.desk()
     by = "" if job.mine else f" · shared by {job.owner_name}"
+    route = status.route(job)
+    if not job.target and job.report and job.report["converted"]:
+        route = f"Compared with {job.report['converted']['file']}"
     with st.container(horizontal=True, vertical_alignment="center"):
-        markup.title(job.model_name, f"{status.route(job)} · {words.ago(job.created)}{by}")
+        markup.title(job.model_name, f"{route} · {words.ago(job.created)}{by}")
         if job.mine and job.state == "done":
             actions.share_toggle(job.id, job.shared, desk.jobs.share)
         if model := uploads.find(job.model):
             if st.button("All results", icon=":material/table_rows:"):
-                session.go("models", model=model.id)
+                session.go("model", model=model.id)
             if job.target and st.button("Change options", icon=":material/tune:"):
-                session.go("convert", model=model.id, like=job.id)
+                session.go("setup", model=model.id, like=job.id)
         if job.mine and st.button("Delete", icon=":material/delete:"):
             name = f"{job.model_name}: {status.route(job)}"
             consequence = "The job and its files go. The source model stays."

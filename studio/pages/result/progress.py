@@ -1,9 +1,12 @@
 """A job that has no result: waiting, running, failed or cancelled."""
 
+from typing import Literal
+
 import streamlit as st
 
 from studio.pages import session, status
 from studio.pages.widgets import markup, words
+from studio.pages.wording import without_flags
 from studio.service.views import Job
 
 LOG_LINES = 400
@@ -18,13 +21,13 @@ _FAILURES = {
 
 def show(job: Job) -> None:
     if job.active:
-        session.live(lambda: _follow(job.id))
+        session.live("progress", lambda: _follow(job.id))
         return
     if job.state == "cancelled":
         markup.notice("plain", "Cancelled", job.error or "", large=True)
     else:
         heading = _FAILURES.get(job.failure or "", "The job failed")
-        markup.notice("bad", heading, job.error or "", large=True)
+        markup.notice("bad", heading, without_flags(job.error or ""), large=True)
     if job.mine and st.button("Retry", icon=":material/refresh:"):
         session.desk().jobs.retry(job.id)
         st.rerun()
@@ -35,9 +38,8 @@ def show(job: Job) -> None:
 def log(job: Job) -> None:
     if lines := session.desk().jobs.log(job.id).splitlines()[-LOG_LINES:]:
         markup.section("Log")
-        with st.container(
-            height=260 if len(lines) > 11 else "content", border=False, autoscroll=job.active
-        ):
+        height: int | Literal["content"] = 300 if len(lines) > 12 else "content"
+        with st.container(height=height, border=False, autoscroll=True, key="log"):
             st.code("\n".join(lines), None, wrap_lines=True)
 
 

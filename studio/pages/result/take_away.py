@@ -20,7 +20,7 @@ def show(job: Job, report: Report) -> None:
         markup.section(
             "Run it", "With the stock runtime: layout, preprocessing and scaling included."
         )
-        st.code(usage.snippet(report), "python")
+        st.code(usage.snippet(report), usage.language(report), height=560)
     with rest:
         markup.section("Attach it to a review", "One HTML file that needs nothing else.")
         _download("HTML report", html.render(_with_layers(job, report)), "report.html")

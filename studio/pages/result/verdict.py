@@ -7,13 +7,8 @@ import streamlit as st
 from converters.report import Report
 from studio.pages import status
 from studio.pages.widgets import markup, words
+from studio.pages.wording import without_flags
 from studio.service.views import Job
-
-_ORIGINS = {
-    "seeded": "seeded values",
-    "given": "your inputs",
-    "held_out": "held-out calibration data",
-}
 
 
 def fidelity(report: Report) -> float | None:
@@ -26,13 +21,14 @@ def fidelity(report: Report) -> float | None:
 def show(job: Job, report: Report) -> None:
     heading, tone = status.STATUSES[report.verdict]
     with st.container(key="verdict"):
-        markup.notice(tone, heading, report.reason, large=True)
+        markup.notice(tone, heading, without_flags(report.reason), large=True)
     source, converted = report.source, report.converted
     tiles = []
     if report.task and report.task.metric != "SQNR":
         name, _, figure = str(report.task).rpartition(" ")
-        origin = _ORIGINS.get(report.sample_origin or "", "")
-        tiles.append((name.capitalize(), figure, f"on {report.task.samples:,} of {origin}"))
+        origin = (report.sample_origin or "").replace("_", "-")
+        inputs = words.count(report.task.samples, f"{origin} input")
+        tiles.append((name.capitalize(), figure, f"on {inputs}"))
     if report.task and report.task.converted_accuracy is not None:
         before = f"source {report.task.source_accuracy:.1%}"
         tiles.append(("Accuracy", f"{report.task.converted_accuracy:.1%}", before))
@@ -56,10 +52,10 @@ def show(job: Job, report: Report) -> None:
         )
     markup.stats(*tiles)
     if report.notes:
-        with st.expander(
+        with st.container(key="notes").expander(
             words.count(len(report.notes), "note"), report.verdict != "verified", type="compact"
         ):
-            st.html(markup.parts.bullets(report.notes))
+            st.html(markup.parts.bullets(map(without_flags, report.notes)))
 
 
 def _change(before: float | None, after: float, less: str, more: str) -> str:

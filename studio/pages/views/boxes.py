@@ -17,7 +17,9 @@ def show(scene: Scene) -> None:
     photo = scene.photo or Image.new("RGB", (320, 320), "gray")
     seen = [tasks.as_picture(a).shape for a in scene.trial.inputs.values() if a.ndim == 4]
     size = (seen[0][0], seen[0][1]) if seen else (photo.height, photo.width)
-    threshold = st.slider("Lowest score", 0.01, 0.99, round(head.threshold, 2), 0.01, width=320)
+    left, right = st.columns([5, 3], gap="medium")
+    outcome = right.container()
+    threshold = right.slider("Lowest score", 0.01, 0.99, round(head.threshold, 2), 0.01)
     source, converted = (
         boxes.decode(head, outputs, size, threshold)
         for outputs in (scene.trial.source, scene.trial.converted)
@@ -28,20 +30,15 @@ def show(scene: Scene) -> None:
     lost = len(source.boxes) - len(matches)
     added = [j for j in range(len(converted.boxes)) if j not in taken]
 
-    if lost or added:
-        detail = f"{lost} only in the source, {len(added)} only in the converted model (dashed)."
-        markup.notice("warn", f"{words.count(len(matches), 'box')} matched", detail)
-    elif matches:
-        markup.notice("good", f"{words.count(len(matches), 'box')} matched, none lost or added")
-    else:
-        advice = "Try a picture of what the model detects, or a lower score."
-        markup.notice("plain", "Neither model finds anything here", advice)
-    pictures.show(
-        pictures.Picture(photo, SOURCE, _frames(scene, source, partners, "source")),
-        pictures.Picture(photo, CONVERTED, _frames(scene, converted, taken, "converted")),
-    )
-    if head.kind == "grid":
-        markup.note("Only this model's own code can decode its boxes: these mark the grid cells.")
+    with outcome:
+        _sum_up(len(matches), lost, len(added))
+    with left:
+        pictures.show(
+            pictures.Picture(photo, SOURCE, _frames(scene, source, partners, "source")),
+            pictures.Picture(photo, CONVERTED, _frames(scene, converted, taken, "converted")),
+        )
+        if head.kind == "grid":
+            markup.note("Only the model's own code can decode its boxes: these mark grid cells.")
 
     def row(i: int | None, j: int | None, overlap: float | None) -> dict[str, str]:
         kind = converted.classes[j] if i is None else source.classes[i]
@@ -54,7 +51,20 @@ def show(scene: Scene) -> None:
 
     rows = [row(i, *partners.get(i, (None, None))) for i in range(len(source.boxes))]
     rows += [row(None, j, None) for j in added]
-    markup.table(rows, numbers=(SOURCE, CONVERTED, "Overlap"), height=280)
+    with right:
+        markup.table(rows, numbers=(SOURCE, CONVERTED, "Overlap"), height=230)
+
+
+def _sum_up(matched: int, lost: int, added: int) -> None:
+    heading = f"{words.count(matched, 'box')} matched"
+    if lost or added:
+        detail = f"{lost} only in the source, {added} only in the converted model (dashed)."
+        markup.notice("warn", heading, detail)
+    elif matched:
+        markup.notice("good", f"{heading}, none lost or added")
+    else:
+        advice = "Try a picture of what the model detects, or a lower score."
+        markup.notice("plain", "Neither model finds anything here", advice)
 
 
 def _frames(

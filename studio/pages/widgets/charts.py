@@ -33,7 +33,12 @@ def tooltip(names: Sequence[str] = (), numbers: Sequence[str] = ()) -> list[Spec
 
 def draw(data: Any, spec: Spec, alt: str, height: int = 230, **extra: Any) -> Any:
     return st.vega_lite_chart(
-        pd.DataFrame(data), spec, width="stretch", height=height, alt=alt, **extra
+        pd.DataFrame(data),
+        spec | {"background": "transparent"},
+        width="stretch",
+        height=height,
+        alt=alt,
+        **extra,
     )
 
 
@@ -97,14 +102,14 @@ def overlaid(
     across, up = titles
     lines = {
         "transform": [{"fold": list(SIDES), "as": ["Model", up]}],
-        "mark": {"type": "line", "interpolate": "step", "strokeWidth": 1.6},
+        "mark": {"type": "line", "interpolate": "step"},
         "encoding": {
             "x": quantity(across, digits=".4~g"),
             "y": quantity(up, digits=".4~g"),
             "color": colours("Model", SIDES),
-            "strokeDash": {
+            "strokeWidth": {
                 "field": "Model",
-                "scale": {"domain": list(SIDES), "range": [[1, 0], [4, 2]]},
+                "scale": {"domain": list(SIDES), "range": [3.5, 1.4]},
                 "legend": None,
             },
         },

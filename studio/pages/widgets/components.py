@@ -19,6 +19,7 @@ _picker = st.components.v2.component(
 _uploader = st.components.v2.component(
     "uploader", html=_asset("uploader.html"), css=_asset("uploader.css"), js=_asset("uploader.js")
 )
+_ticker = st.components.v2.component("ticker", js=_asset("ticker.js"))
 _download = st.components.v2.component("download", js=_asset("download.js"))
 
 
@@ -54,4 +55,9 @@ def uploader(
 
 def download(url: str, name: str = "") -> None:
     """Start a download now, of a file that had to be made first."""
-    _download(data={"url": url, "name": name, "turn": uuid.uuid4().hex})
+    _download(data={"url": url, "name": name, "turn": uuid.uuid4().hex}, key="download-now")
+
+
+def ticker(seconds: float, key: str) -> None:
+    """Run the fragment that this stands in again, at this interval."""
+    _ticker(data={"seconds": seconds}, key=f"ticker-{key}", on_tick_change=lambda: None)

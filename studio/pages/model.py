@@ -1,0 +1,117 @@
+"""One model's page: the choice among its results."""
+
+import streamlit as st
+
+from converters.formats import registry
+from converters.options import Options
+from converters.recipe import PATH_OPTIONS
+from studio.pages import actions, calibration, options_form, session, status, trade_offs, uploads
+from studio.pages.widgets import components, markup, words
+from studio.pages.widgets.markup import parts
+from studio.service.views import Job, Upload
+
+MOST_RESULTS = 60
+_SHARED_OPTIONS = (
+    "shape",
+    "cut_inputs",
+    "cut_outputs",
+    "signature",
+    *PATH_OPTIONS,
+    *options_form.PREPROCESSING,
+)
+
+
+def show() -> None:
+    desk = session.desk()
+    model = desk.uploads.get(session.parameter("model", "models"))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        markup.title(model.name, f"{words.size(model.size)} · uploaded {words.ago(model.created)}")
+        if model.mine:
+            actions.share_toggle(model.id, model.shared, desk.uploads.share)
+        if model.mine and st.button("Delete", icon=":material/delete:"):
+            consequence = "The model goes, with all your results of it."
+            actions.confirm_deletion(
+                model.name, consequence, lambda: desk.uploads.delete(model.id, True), "models"
+            )
+        if st.button("Compare two", icon=":material/difference:"):
+            session.go("compare", model=model.id)
+        if st.button("Convert", type="primary", icon=":material/swap_horiz:"):
+            session.go("setup", model=model.id)
+    jobs = _conversions(model.id)
+    busy = any(job.active for job in jobs)
+    session.live("results", lambda: _results(model.id, busy), 1 if busy else None)
+    with st.container(border=True, key="card-precisions"), session.refusals():
+        _try_all(model, jobs)
+
+
+def _conversions(model: str) -> list[Job]:
+    """The newest job of each set of options."""
+    jobs = session.desk().jobs.list(model, limit=MOST_RESULTS).items
+    distinct = {repr(sorted(job.options.items())): job for job in reversed(jobs) if job.target}
+    return list(distinct.values())
+
+
+def _results(model: str, was_busy: bool) -> None:
+    jobs = _conversions(model)
+    if was_busy and not any(job.active for job in jobs):
+        st.rerun()
+    if not jobs:
+        markup.empty("scatter_plot", "No results yet", "Convert it, or try all precisions below.")
+        return
+    measured = {job.id: found for job in jobs if (found := trade_offs.Measures.of(job))}
+    winners = trade_offs.best(list(measured.values())) if len(measured) > 1 else []
+    rows = [
+        trade_offs.row(job, jobs, measured.get(job.id), measured.get(job.id) in winners)
+        for job in jobs
+    ]
+    table = parts.table(rows, trade_offs.NUMBERS, [job.id for job in jobs])
+    if job_id := components.picker(table, "results"):
+        session.go("result", job=job_id)
+    if len(measured) > 1:
+        with st.container(border=True, key="card-trade-offs"):
+            markup.note("Lower left is smaller and faster. A larger dot is closer to the source.")
+            trade_offs.plot(
+                [(job, measured[job.id]) for job in jobs if job.id in measured], winners
+            )
+
+
+def _try_all(model: Upload, jobs: list[Job]) -> None:
+    """Each precision of one target, with the data and preprocessing of the latest conversion."""
+    desk = session.desk()
+    start = uploads.sample_options(model) | (jobs[-1].options if jobs else {})
+    calibrated = [job.options for job in jobs if "calibration" in job.options]
+    start |= calibrated[-1] if calibrated else {}
+    markup.section("Try all precisions", "With the inputs and preprocessing that you last used.")
+    left, right = st.columns(2, gap="medium")
+    with right:
+        key = f"all-{model.id}"
+        data = uploads.data_field(
+            "Calibration data", calibration.HINT, key, start.get("calibration")
+        )
+    with left:
+        offered = [
+            t.name for t in desk.catalog.targets() if len(t.precisions) > 1 and not t.unavailable
+        ]
+        last = jobs[-1].target if jobs else Options.model_fields["target"].default
+        target = st.selectbox(
+            "Target", offered, offered.index(last) if last in offered else 0, status.format_title
+        )
+        precisions = [
+            p for p in registry.get(target).precisions if data or p not in registry.CALIBRATED
+        ]
+        markup.note(
+            ", ".join(precisions) + ("" if data else ". Integer activations need calibration data.")
+        )
+        clicked = st.button("Try all precisions", icon=":material/auto_awesome:")
+    if clicked:
+        options = {name: start[name] for name in _SHARED_OPTIONS if name in start}
+        if data != start.get("calibration"):
+            options |= {"calibration": data, "labels": None}
+        for precision in precisions:
+            suited = {
+                k: v
+                for k, v in options.items()
+                if options_form.suits_precision(k, precision, False)
+            }
+            desk.jobs.convert(model.id, suited | {"target": target, "precision": precision})
+        st.rerun()

@@ -1,0 +1,56 @@
+"""The Jobs page, and a job's life: progress, cancelling, retrying and deleting."""
+
+import time
+
+import numpy as np
+from playwright.sync_api import expect
+from sqlalchemy import delete
+
+from studio.settings import Settings
+from studio.store.store import Store
+from studio.store.tables import JobRow, new_id
+from tests.support import onnx_file
+
+ENDLESS = """g (float[4] x) => (float[4] y) {
+    y = Loop(trips, , x) <body = step (int64 i, bool go, float[4] a) => (bool on, float[4] b) {
+        on = Identity(go)
+        b = Sin(a) }> }"""
+
+
+def test_progress_is_live_and_a_job_can_be_cancelled_retried_and_deleted(tab, studio, tmp_path):
+    model = onnx_file(tmp_path, ENDLESS, name="endless.onnx", trips=np.int64(10**12))
+    job = studio.api.submit(studio.upload(model), target="onnx")
+    tab.page.goto(f"/result?job={job}")
+    expect(tab.page.locator(".mp-notice.busy")).to_contain_text("Verifying")
+    tab.sees("Stage: verify").click("Cancel").sees("Cancelled")
+
+    tab.go("Jobs").row("endless.onnx").get_by_role("button", name="Retry").click()
+    expect(tab.row("endless.onnx")).to_contain_text("Running")
+    tab.row("endless.onnx").get_by_role("button", name="Cancel").click()
+    expect(tab.row("endless.onnx")).to_contain_text("Cancelled")
+
+    tab.row("endless.onnx").get_by_role("link").click()
+    tab.click("Delete").sees("Delete for good?").click("Delete")
+    expect(tab.page.get_by_role("heading", name="Jobs")).to_be_visible()
+    assert studio.api.get(f"/api/jobs/{job}").status_code == 404
+
+
+def test_five_thousand_jobs_come_a_page_at_a_time(tab, studio, convert_sample):
+    db = Store(Settings(data=studio.data)).db
+    job = convert_sample("digits")
+    with db.write() as session:
+        row = session.get_one(JobRow, job["id"])
+        same = {column.name: getattr(row, column.name) for column in JobRow.__table__.columns}
+        for n in range(5000):
+            own = {"id": new_id(), "model_name": f"old-{n:04}", "created": time.time() - 60 * n}
+            session.add(JobRow(**same | own | {"fingerprint": "old", "model": None}))
+    try:
+        tab.go("Jobs").fill("Search", "old-").sees("5,000 jobs", "old-0000")
+        expect(tab.page.locator("tr[data-pick]")).to_have_count(25)
+        tab.click("200").sees("old-4999")
+        tab.fill("Search", "old-123").sees("10 jobs")
+        tab.choose("Status", "Failed").sees("No job matches")
+    finally:
+        with db.write() as session:
+            session.execute(delete(JobRow).filter_by(fingerprint="old"))
+        db.engine.dispose()

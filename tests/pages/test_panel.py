@@ -1,0 +1,141 @@
+"""Each view of the verification panel, on converted models."""
+
+import io
+import json
+import re
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from samples import FOLDER
+from tests.support import onnx_file, shared
+
+
+@pytest.fixture(scope="module")
+def detector(convert_sample):
+    return convert_sample("shapes", precision="int8", integer_only=True)
+
+
+def picture_of(sample, folder):
+    with zipfile.ZipFile(FOLDER / sample / "inputs.zip") as archive:
+        return archive.extract(archive.namelist()[-1], folder)
+
+
+def test_classes_with_label_file_upload_and_camera(tab, convert_sample, tmp_path):
+    tab.open(f"/result?job={convert_sample('digits')['id']}").sees("Both choose")
+    names = tmp_path / "names.txt"
+    names.write_text("".join(f"Ziffer {digit}\r\n" for digit in range(10)), "utf-8-sig")
+    tab.press("Class names").drop("names-upload", names).sees("Both choose Ziffer")
+    tab.page.keyboard.press("Escape")
+
+    Image.open(picture_of("digits", tmp_path)).save(tmp_path / "mine.png")
+    tab.press("Upload").drop("try-upload", tmp_path / "mine.png")
+    tab.sees("mine.png", "On this input", "Both choose Ziffer")
+    expect(tab.press("Camera").page.locator("video")).to_have_js_property("readyState", 4)
+    tab.click("Take Photo").sees("camera.jpg", "Both choose")
+
+
+def test_boxes_worst_samples_and_any_tensor(tab, detector):
+    tab.open(f"/result?job={detector['id']}").sees("matched")
+    boxes = tab.page.locator(".mp-box.source")
+    assert boxes.count() == tab.page.locator(".mp-box.converted").count() > 0
+    expect(boxes.first).to_contain_text(re.compile("circle|square|triangle"))
+
+    tab.press("Samples where they disagree most")
+    worst = tab.page.locator(".st-key-worst-samples tr[data-pick]")
+    expect(worst).to_have_count(8)
+    other = worst.filter(has_not_text="000.png").first
+    name = other.get_by_role("cell").nth(1).inner_text()
+    other.click()
+    tab.sees(f"of 8 · {name}")
+
+    tab.press("Tensor").sees("Worst elements").has_charts(3)
+
+
+def test_boxes_of_a_detector_with_separate_scores(tab, studio):
+    model = studio.upload(shared("models/ultraface/version-RFB-320.onnx"))
+    photo = studio.upload(shared("photos/calibration/400.jpg"), kind="data")  # academic gowns
+    job = studio.convert(model, inputs=photo, preset="signed")
+    tab.open(f"/result?job={job['id']}").has_verdict("Verified").sees("none lost or added")
+    assert tab.page.locator(".mp-box.converted").count() > 0
+
+
+def test_masks_images_and_embeddings(tab, studio, tmp_path):
+    graph = """g (float[1,3,32,40] photo)
+        => (float[1,5,32,40] mask, float[1,3,32,40] restored, float[1,64] embedding) {
+        mask = Conv <pads = [1,1,1,1]> (photo, a)
+        restored = Conv <pads = [1,1,1,1]> (mask, b)
+        flat = Flatten(restored)
+        embedding = MatMul(flat, c) }"""
+    model = onnx_file(tmp_path, graph, a=(5, 3, 3, 3), b=(3, 5, 3, 3), c=(3840, 64))
+    inputs = studio.upload(picture_of("faces", tmp_path), kind="data")
+    job = studio.convert(studio.upload(model), inputs=inputs, preset="signed", precision="dynamic")
+    tab.open(f"/result?job={job['id']}").press("Masks").sees("1,280 pixels", "Differing pixels")
+    tab.press("Image").sees("PSNR", "Difference, from 0")
+    expect(tab.page.locator(".mp-frame img")).to_have_count(3)
+    tab.press("Embedding").sees("Cosine similarity", "64 dimensions").has_charts(1)
+
+
+def test_a_layer_can_be_chosen_cut_out_and_kept_in_float(tab, detector, studio):
+    tab.open(f"/result?job={detector['id']}&tab=Layers").sees("layers compared").has_charts(2)
+    tab.page.locator(".st-key-card-layers .role-mark.mark-symbol path").first.click()
+    expect(tab.page.get_by_role("combobox", name="Layer")).to_have_value("1. conv1 (Conv)")
+    tab.settle().sees("Quantization range")
+
+    with zipfile.ZipFile(tab.download(tab.button("Download its subgraph"))) as archive:
+        assert onnx.load_from_string(archive.read("model.onnx")).graph.node[0].name == "conv1"
+        assert np.load(io.BytesIO(archive.read("inputs.npz"))).files
+
+    tab.click("Reconvert with this layer in higher precision").has_verdict("Verified")
+    assert studio.api.job(tab.query("job"))["options"]["keep_float"] == ["conv1"]
+
+
+def test_comparing_two_uploads_names_the_layer_that_changed(tab, tmp_path):
+    model = onnx.load(FOLDER / "shapes" / "shapes.onnx")
+    onnx.save(model, tmp_path / "before.onnx")
+    (node,) = [node for node in model.graph.node if node.name == "conv3"]
+    (weights,) = [tensor for tensor in model.graph.initializer if tensor.name == node.input[1]]
+    swapped = onnx.numpy_helper.to_array(weights).swapaxes(2, 3)
+    weights.CopyFrom(onnx.numpy_helper.from_array(swapped, weights.name))
+    onnx.save(model, tmp_path / "after.onnx")
+
+    tab.go("Compare").drop("source-upload", tmp_path / "before.onnx")
+    tab.drop("converted-upload", tmp_path / "after.onnx").click("Compare").has_verdict("Mismatch")
+    tab.press("Layers").sees("First divergence: conv3")
+
+
+def test_speed_graph_and_what_to_take_away(tab, detector, tmp_path):
+    tab.open(f"/result?job={detector['id']}&tab=Speed").sees("Slowest layers")
+    netron = tab.press("Graph").page.frame_locator(".st-key-graph iframe")
+    expect(netron.get_by_text("Conv2D").first).to_be_visible()
+    tab.press("Source")
+    expect(netron.get_by_text("BatchNormalization").first).to_be_visible()
+    tab.press("Details").sees("Integer layers", "transposed (0, 2, 3, 1)")
+
+    tab.press("Use it").sees("modelport convert shapes.onnx --to litert")
+    assert "shapes.onnx" in tab.download(tab.button("HTML report")).read_text()
+    assert json.loads(tab.download(tab.button("Recipe")).read_text())["precision"] == "int8"
+    tab.download(tab.page.get_by_role("link", name="model.tflite")).replace(
+        tmp_path / "model.tflite"
+    )
+    (tmp_path / "use.py").write_text(tab.page.locator("code.language-python").inner_text())
+    command = [sys.executable, "use.py", picture_of("shapes", tmp_path)]
+    assert "detections" in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
+def test_try_all_precisions_fills_the_table_and_any_two_can_be_compared(tab, convert_sample):
+    tab.open(f"/model?model={convert_sample('digits')['model']}").click("Try all precisions")
+    for precision in ("fp32", "fp16", "dynamic", "int8", "int16x8", "int4"):
+        expect(tab.row(f"LiteRT {precision}")).to_contain_text("top-1 agreement")
+    tab.sees("best trade-off").has_charts(1)
+
+    tab.click("Compare two").choose("Reference", "LiteRT fp32").choose(
+        "Model to check", "LiteRT fp16"
+    )
+    tab.click("Compare").has_verdict("Verified").sees("Both choose")

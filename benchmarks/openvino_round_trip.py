@@ -33,8 +33,8 @@ def make_ir(model: Path, path: Path) -> None:
 
 def verdict(ir: Path, target: str, inputs: Path) -> str:
     try:
-        given = {"inputs": inputs} if inputs.exists() else {}
-        return converters.convert(ir, target, ir.parent, **given).verdict
+        given = inputs if inputs.exists() else None
+        return converters.convert(ir, target, ir.parent, inputs=given).verdict
     except Refusal as refusal:
         return f"refused: {' '.join(str(refusal).split())[:200]}"
 

@@ -19,6 +19,7 @@ MAX_NESTING = 2  # a tar.gz inside a zip is common on model hubs
 
 _MODEL_SUFFIXES = {".onnx", ".xml", ".pb", ".keras", ".h5", ".hdf5", ".tflite"}
 _WEIGHTS_NAME = re.compile(r"(?i).*(\.bin|[._]data|\.index|\.data-\d+-of-\d+)")
+_SAVED_MODEL_PARTS = ("assets", "assets.extra", "variables", "keras_metadata.pb", "fingerprint.pb")
 _SOURCES = "ONNX, OpenVINO IR (.xml with .bin), SavedModel, frozen .pb, .keras, .h5 and .tflite"
 
 
@@ -111,15 +112,8 @@ def _bundle(file: Path) -> list[tuple[Path, ModelFile]]:
 def _without_parts(models: list[ModelFile]) -> list[ModelFile]:
     """A SavedModel's assets and metadata may look like models themselves."""
     folders = [model.path.parent for model in models if model.format == "saved_model"]
-    return [
-        model
-        for model in models
-        if not any(
-            model.path.parent in (folder / "assets", folder / "variables")
-            or model.path == folder / "keras_metadata.pb"
-            for folder in folders
-        )
-    ]
+    parts = {folder / name for folder in folders for name in _SAVED_MODEL_PARTS}
+    return [model for model in models if parts.isdisjoint([model.path, *model.path.parents])]
 
 
 def _arrange(model: ModelFile, files: list[Path], cleanup: ExitStack) -> ModelFile:

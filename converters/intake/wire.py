@@ -6,6 +6,7 @@ from typing import IO, NamedTuple
 
 _VARINT, _BYTES = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
+_ONNX_FIELDS = {1: _VARINT, 5: _VARINT, **dict.fromkeys((2, 3, 4, 6, 7, 8), _BYTES)}
 _MAX_FIELDS = 500_000
 
 
@@ -23,7 +24,11 @@ def protobuf_format(file: IO[bytes], size: int) -> tuple[str, int] | None:
         return None
     kinds = {field.number: field.kind for field in fields}
     first, needed = fields[0], fields[-1].end
-    if kinds.get(1) == _VARINT and kinds.get(7) == _BYTES and max(kinds) < 100:
+    if (
+        {1, 7} <= kinds.keys()
+        and all(kinds[n] == _ONNX_FIELDS.get(n, kinds[n]) for n in kinds)
+        and max(kinds) < 100
+    ):
         return "onnx", needed
     if kinds == {1: _VARINT, 2: _BYTES} and _opens_with(file, fields[1], 1):
         return "saved_model", needed

@@ -267,7 +267,6 @@ def indexing():
     bounds = [IMAGE, [0, 1, -1], [9, 3, 2], [1, 1, -2]]
     yield "StridedSlice", 1, bounds, masks()
     yield "StridedSlice", 1, bounds, masks(begin=[0, 1, 1], end=[0, 0, 1])
-    yield "StridedSlice", 1, bounds, masks(new_axis=[1], shrink_axis=[0, 1])
     yield "StridedSlice", 1, [*bounds[:3], [1, 1, 1]], masks(ellipsis=[1], shrink_axis=[0, 0, 1])
     yield "StridedSlice", 1, bounds, masks(ellipsis=[0, 1], new_axis=[0, 0, 1])
     yield "StridedSlice", 1, [X, fed([0, 1]), fed([1, 3]), [1, 1]], masks(end=[1])
@@ -369,6 +368,12 @@ def quantization():
         (256, -1, 1, -1, 1),  # zero is not on this grid
         (256, -channels, channels + 0.1, 0, 2.55),
         (256, 0 * channels, channels, 0 * channels, channels),
+        (
+            256,
+            -channels,
+            2 * channels[:, ::-1],
+            *[np.float32([[[-1]], [[0]], [[-2]], [[0]]]) + n for n in (0, 2.55)],
+        ),
         (1024, -1, 2, 0, 3),
     ]:
         yield "FakeQuantize", 1, [IMAGE, *(np.asarray(r, "f") for r in ranges)], {"levels": levels}

@@ -26,7 +26,8 @@ def test_a_size_that_depends_on_the_data_is_refused(name, tmp_path):
 
 
 def test_names_scalars_and_bools(tmp_path):
-    text = """g (float[2,3] "z/in:0", float state, bool[3] a) => (float "649", bool[2,3] "a b", float[2,3] a_b) {
+    text = """g (float[2,3] "z/in:0", float state, bool[3] a)
+        => (float "649", bool[2,3] "a b", float[2,3] a_b) {
         m = Mul("z/in:0", state)  "649" = ReduceMax<keepdims=0>(m)  n = Less(m, state)
         "a b" = And(n, a)  a_b = Identity(m) }"""
     result = write_and_compare(onnx_file(tmp_path, text), "coreml")
@@ -34,8 +35,7 @@ def test_names_scalars_and_bools(tmp_path):
 
 
 def test_a_long_loop_stays_a_loop(tmp_path):
-    text = "g (float[200,1,4] x) => (float[] y) { , y = GRU<hidden_size=3>(x, w, r) }"
-    text = text.replace(", y =", "all, y =")
+    text = "g (float[200,1,4] x) => (float[] y) { all, y = GRU<hidden_size=3>(x, w, r) }"
     write_and_compare(onnx_file(tmp_path, text, w=(1, 9, 4), r=(1, 9, 3)), "coreml")
 
 

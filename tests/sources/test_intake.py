@@ -108,6 +108,7 @@ def test_an_ir_finds_its_weights(weights, tmp_path):
 def test_a_saved_model_that_was_uploaded_file_by_file(tmp_path):
     for file in shared("models/keyword_saved_model").rglob("*.*"):
         shutil.copyfile(file, tmp_path / file.name)
+    put(tmp_path, {"fingerprint.pb": b"\x08\x05\x10\x07\x3a\x02id", "assets.extra/a.onnx": MODEL})
     with open_model(tmp_path) as model:
         assert len(list(model.path.glob("variables/variables.*"))) == 2
     (tmp_path / "variables.index").unlink()

@@ -1,5 +1,7 @@
 """Every IR layer computes in ONNX what it computes in OpenVINO."""
 
+import random
+
 import numpy as np
 import openvino as ov
 import pytest
@@ -74,8 +76,8 @@ def test_if(condition, tmp_path):
 
 @pytest.mark.parametrize("trips", [1, 3, -1])
 def test_loop(trips, tmp_path):
-    x, count = parameter("x", (2, 3)), parameter("count", (), np.int64)
-    step, state = parameter("step", (1,), np.int32), parameter("state", (2, 3))
+    x, count = parameter("x", (2, 1, 3)), parameter("count", (), np.int64)
+    step, state = parameter("step", (1,), np.int32), parameter("state", (2, 1, 3))
     after = ops.tanh(state) + ops.convert(step, "f32")
     goes_on, doubled = ops.less(step, np.int32(4)), after + after
     loop = ops.loop(count, ops.constant(np.array(True)))
@@ -86,7 +88,7 @@ def test_loop(trips, tmp_path):
     joined = loop.get_concatenated_slices(doubled.output(0), 0, 1, 1, -1, 1)
     loop.validate_and_infer_types()
     model = ov.Model([*last, joined], [x, count])
-    assert_read_right(save(model, tmp_path), seeded(x=(2, 3)) | {"count": np.array(trips)})
+    assert_read_right(save(model, tmp_path), seeded(x=(2, 1, 3)) | {"count": np.array(trips)})
 
 
 @pytest.mark.parametrize(("start", "stride", "end"), [(0, 1, -1), (-1, -1, 0)])
@@ -163,6 +165,38 @@ def test_quantized_convolution_is_all_q_dq(tmp_path):
     y = ops.group_convolution(data, kernel, [1, 1], [1, 1], [1, 1], [1, 1])
     hub = assert_read_right(save(ov.Model([y], [x]), tmp_path), seeded(x=IMAGE))
     assert ops_of(hub) == ["QuantizeLinear", "DequantizeLinear", "DequantizeLinear", "Conv"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_strided_slice_is_numpy_indexing(seed, tmp_path):
+    rng = random.Random(seed)
+    entries = [None, 1, -1, slice(None), slice(1, 3), slice(None, None, -2), slice(-1, 0, -1)]
+    index = rng.choices(entries, k=3)
+    index.insert(rng.randint(0, 3), rng.choice([..., None]))
+    slices = [
+        e if isinstance(e, slice) else slice(e if isinstance(e, int) else 0, 0) for e in index
+    ]
+    bounds = zip(*((s.start or 0, s.stop or 0, s.step or 1) for s in slices), strict=True)
+    masks = {
+        "begin_mask": [int(s.start is None) for s in slices],
+        "end_mask": [int(s.stop is None) for s in slices],
+        "new_axis_mask": [int(entry is None) for entry in index],
+        "shrink_axis_mask": [int(isinstance(entry, int)) for entry in index],
+        "ellipsis_mask": [int(entry is ...) for entry in index],
+    }
+    model, feed = one_layer("StridedSlice", 1, [(3, 4, 5, 6), *map(list, bounds)], masks)
+    hub = registry.get("openvino").read(save(model, tmp_path), Options())
+    (result,) = session.start_literal(hub).run(None, feed)
+    np.testing.assert_array_equal(result, feed["x0"][*index], strict=True)
+
+
+def test_a_scale_for_each_channel_goes_into_a_depthwise_convolution(tmp_path):
+    x, high, peaks = parameter("x", IMAGE), abs(weights(1, 4, 1, 1)) + 1, np.float32(1.27)
+    data = ops.fake_quantize(x, 0 * high, high, 0 * high, high, 256)
+    kernel = ops.fake_quantize(weights(4, 2, 1, 3, 3), -peaks, peaks, -peaks, peaks, 255)
+    y = ops.group_convolution(data, kernel, [1, 1], [1, 1], [1, 1], [1, 1])
+    hub = assert_read_right(save(ov.Model([y], [x]), tmp_path), seeded(x=IMAGE))
+    assert ops_of(hub) == ["Mul", "QuantizeLinear", "DequantizeLinear", "DequantizeLinear", "Conv"]
 
 
 def test_binarization(tmp_path):

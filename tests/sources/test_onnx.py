@@ -127,10 +127,8 @@ def test_simplifies_and_keeps_ops_and_metadata(tmp_path):
 
 
 def test_zero_padding_is_not_fused_into_a_max_pool(tmp_path):
-    text = (
-        "g (float[1,2,5,5] x) => (float[] y) { p = Pad(x, n)  y = MaxPool<kernel_shape=[2,2]>(p) }"
-    )
-    source = onnx_file(tmp_path, text, n=np.array([0, 0, 1, 1] * 2))
+    text = "g (float[1,2,5] x) => (float[] y) { p = Pad(x, n)  y = MaxPool<kernel_shape=[2]>(p) }"
+    source = onnx_file(tmp_path, text, n=np.array([0, 0, 1] * 2))
     result = converters.convert(source, "onnx", tmp_path)
     assert op_types(result.model) == ["Pad", "MaxPool"]
 

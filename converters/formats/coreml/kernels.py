@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-Array = NDArray[Any]
+Array = Any  # numpy's annotations cannot follow an index that is unpacked after an ellipsis
 
 
 def _pads(sizes: Sequence[int], spans: Array, strides: Array, pad_type: str, pad: Array) -> Array:
@@ -68,7 +67,7 @@ def conv_transpose(
 ) -> Array:
     sizes, kernel = np.array(x.shape[2:]), weight.shape[2:]
     full = (sizes - 1) * strides + (np.array(kernel) - 1) * dilations + 1
-    y = np.zeros((len(x), weight.shape[1] * groups, *full), x.dtype)
+    y: Array = np.zeros((len(x), weight.shape[1] * groups, *full), x.dtype)
     columns = x.reshape(len(x), groups, x.shape[1] // groups, -1)
     for at in itertools.product(*map(range, kernel)):
         matrix = weight[..., *at].reshape(groups, -1, weight.shape[1]).transpose(0, 2, 1)

@@ -119,7 +119,8 @@ def _pad(node: Node, x: Var, *, pads: Any, mode: str, value: float) -> Var:
             x = mb.gather(x=x, indices=indices, axis=axis)
         elif any(pad):
             dtype = held_as(node.output.dtype)
-            before, after = (np.full(ops.with_size(x.shape, axis, n), value, dtype) for n in pad)
+            shapes = ([*x.shape[:axis], n, *x.shape[axis + 1 :]] for n in pad)
+            before, after = (np.full(shape, value, dtype) for shape in shapes)
             parts = [part for part in (before, x, after) if part.shape[axis]]
             x = mb.concat(values=parts, axis=axis)
     return x

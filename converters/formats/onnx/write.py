@@ -57,8 +57,8 @@ def write_onnx(
                 staged = staging.either_way(job, direct, through_core, prefer_core=prefer_core)
         except Unsupported as reason:
             raise Refusal(
-                f"The model cannot be written, because {reason}. Choose a newer --opset or "
-                "none, or leave that node out with --cut-outputs."
+                f"The model cannot be written, because {reason}. Leave that node out with "
+                f"--cut-outputs{', or choose another --opset' if job.options.opset else ''}."
             ) from reason
         job.progress("write", 0)
         proto, provenance = staged.hub.proto, staged.provenance

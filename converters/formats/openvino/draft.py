@@ -50,6 +50,7 @@ class Tensor:
     stored: Array | None = None  # a constant's data, which may be of a narrower type
     grid: Grid | None = None
     name: str = ""
+    factors: tuple[Tensor, Array] | None = None  # a quantized tensor, times a gain per channel
 
     @property
     def shape(self) -> Dims:

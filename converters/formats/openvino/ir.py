@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openvino as ov
 
 from converters.errors import Refusal
+from converters.formats.openvino.library import ov
 from converters.interface import METADATA_KEY, Provenance, TensorSpec
 from converters.options import Options
 

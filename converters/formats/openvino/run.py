@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openvino as ov
 
 from converters.formats.base import Feed, ModelFile, Runner
 from converters.formats.declared import with_saved
 from converters.formats.openvino import ir
+from converters.formats.openvino.library import ov
 from converters.formats.openvino.snippet import FULL_PRECISION
 from converters.options import Options
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
-import openvino as ov
 
 from converters.errors import Blocker, Unsupported
 from converters.formats.openvino import ir
 from converters.formats.openvino.draft import Array, Dims, Draft, Tensor, constant
+from converters.formats.openvino.library import ov
 
 Handler = Callable[..., "Tensor | Sequence[Tensor | None]"]
 
@@ -27,7 +28,9 @@ _NIBBLES = {"u4": np.arange(16, dtype=np.uint8), "i4": (np.arange(16, dtype=np.i
 
 
 def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """OpenVINO computes every float in float32, however the IR stores it."""
+    """OpenVINO computes every float in float32, and has uint64 only for sizes and indices."""
+    if dtype == np.uint64:
+        return np.dtype(np.int64)
     return np.dtype(np.float32) if dtype.kind == "f" else dtype
 
 
@@ -108,7 +111,7 @@ class Translator:
     def _adopt(self, g: Draft, port: ov.Output, result: Tensor, first_step: int) -> Tensor:
         """Give a layer's result the type, shape and name that the IR declares for it."""
         if port.get_node().get_type_name() == "Constant":
-            return result
+            return g.cast(result, working_type(result.dtype))
         result = g.cast(result, _port_type(port))
         if result.is_const:
             return result
@@ -140,7 +143,8 @@ def _keywords(handler: Handler) -> frozenset[str]:
 
 def _port_type(port: ov.Output) -> np.dtype[Any]:
     element = port.get_element_type()
-    return np.dtype(np.float32) if element.is_real() or element.is_dynamic() else element.to_dtype()
+    is_float = element.is_real() or element.is_dynamic()
+    return np.dtype(np.float32) if is_float else working_type(element.to_dtype())
 
 
 def _constant(node: ov.op.Constant) -> Tensor:
@@ -164,13 +168,12 @@ def _constant(node: ov.op.Constant) -> Tensor:
 
 def _evaluate(node: ov.Node, inputs: list[Tensor]) -> list[Tensor] | None:
     """A layer of constants, computed by OpenVINO itself."""
-    shapes = [ir.dims(port) for port in node.outputs()]
     types = [port.get_element_type() for port in (*node.input_values(), *node.outputs())]
     if any(element.bitwidth < 8 or element == ov.Type.bf16 for element in types):
         return None
-    if any(shape is None or None in shape for shape in shapes):
+    if any(port.get_partial_shape().is_dynamic for port in node.outputs()):
         return None
-    if any(np.prod(shape, dtype=float) > MAX_FOLDED_ELEMENTS for shape in shapes):
+    if any(math.prod(port.get_shape()) > MAX_FOLDED_ELEMENTS for port in node.outputs()):
         return None
     arguments = [_tensor(x.const, element) for x, element in zip(inputs, types, strict=False)]
     results = [ov.Tensor(port.get_element_type(), port.get_shape()) for port in node.outputs()]

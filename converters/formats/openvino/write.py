@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx
-import openvino as ov
 from openvino._offline_transformations import compress_quantize_weights_transformation
 
 from converters.errors import Refusal, Unsupported
@@ -16,6 +15,7 @@ from converters.formats.declared import with_saved
 from converters.formats.onnx import protos, save, staging
 from converters.formats.onnx.simplify import refuse_custom_ops
 from converters.formats.openvino import ir
+from converters.formats.openvino.library import ov
 from converters.hub import Hub
 from converters.interface import METADATA_KEY, Provenance, TensorOrigin
 from converters.quantize import Rules

@@ -1,6 +1,27 @@
 """ONNX in the form that TensorRT 10 and 11 take and, on an NVIDIA worker, the engine."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from converters.errors import Refusal
 from converters.formats.base import Format
+
+if TYPE_CHECKING:
+    from converters.options import Options
+
+OLDEST_OPSET, NEWEST_OPSET = 9, 24
+
+
+def _check(options: Options) -> None:
+    if options.io_type == "uint8":
+        raise Refusal("TensorRT quantizes only to signed integers. Choose --io-type int8 or float.")
+    if options.opset and not OLDEST_OPSET <= options.opset <= NEWEST_OPSET:
+        raise Refusal(
+            f"TensorRT reads opsets {OLDEST_OPSET} to {NEWEST_OPSET}. "
+            "Choose one of those, or leave --opset out."
+        )
+
 
 FORMAT = Format(
     name="tensorrt",
@@ -9,4 +30,5 @@ FORMAT = Format(
     package=__name__,
     precisions=("fp32", "fp16", "int8"),
     modules=("onnxruntime",),
+    check=_check,
 )

@@ -9,7 +9,6 @@ from converters.errors import Unsupported
 from converters.formats.onnx import protos
 from converters.hub import Hub
 
-OLDEST_OPSET, NEWEST_OPSET = 9, 24
 USUAL_OPSET = 20  # the newest that every TensorRT 10 reads
 
 _ABSENT = {

@@ -11,7 +11,7 @@ from converters.errors import Refusal
 from converters.formats.base import Written
 from converters.formats.onnx import protos
 from converters.formats.onnx.write import at_opset, write_onnx
-from converters.formats.tensorrt import limits, profiles
+from converters.formats.tensorrt import OLDEST_OPSET, limits, profiles
 from converters.hub import Hub
 from converters.quantize import Rules
 
@@ -24,11 +24,6 @@ INSTALL = "pip install tensorrt cuda-python"
 
 def write(job: Conversion) -> Written:
     options = job.options
-    if options.opset and not limits.OLDEST_OPSET <= options.opset <= limits.NEWEST_OPSET:
-        raise Refusal(
-            f"TensorRT reads opsets {limits.OLDEST_OPSET} to {limits.NEWEST_OPSET}. "
-            "Choose one of those, or leave --opset out."
-        )
     # With a range, --shape is the size to tune for, and the input stays dynamic.
     ranged = {*options.min_shape, *options.max_shape}
     fixed = {name: sizes for name, sizes in options.shape.items() if name not in ranged}
@@ -36,7 +31,7 @@ def write(job: Conversion) -> Written:
         job = dataclasses.replace(job, options=options.model_copy(update={"shape": fixed}))
 
     def fit(hub: Hub) -> Hub:
-        usual = min(max(protos.opset(hub.proto), limits.OLDEST_OPSET), limits.USUAL_OPSET)
+        usual = min(max(protos.opset(hub.proto), OLDEST_OPSET), limits.USUAL_OPSET)
         limits.check(hub)
         return at_opset(hub, options.opset or usual)
 

@@ -19,11 +19,19 @@ def fake_quantize(g: Draft, x: Tensor, *ranges: Tensor, levels: int) -> Tensor:
     # OpenVINO folds a scale or a shift that came before into the input range. Unfold it.
     # The shift also keeps each rounding threshold exact where fp16 has moved the ranges, which is
     # how OpenVINO's own integer kernels compute.
-    gain = (out_high - out_low) / (high - low)
-    shift = -zero_point * scale - low * gain
+    zero_point = compact(zero_point)
+    # Integer kernels take one scale for an activation, so the channels' own become a gain.
+    step = np.asarray(scale.max()) if zero_point.size == 1 else scale
+    gain = step * (levels - 1) / (high - low)
+    shift = -zero_point * step - low * gain
     x = x if np.allclose(gain, 1, rtol=1e-6, atol=0) else g.Mul(x, gain)
-    x = x if (abs(shift) < 1e-4 * scale).all() else g.Add(x, shift)
-    return _quantize_dequantize(g, x, Grid(scale, zero_point), levels)
+    x = x if (abs(shift) < 1e-4 * step).all() else g.Add(x, shift)
+    quantized = _quantize_dequantize(g, x, Grid(step, zero_point), levels)
+    if (scale == step).all():
+        return quantized
+    y = g.Mul(quantized, scale / step)
+    y.factors = quantized, scale / step
+    return y
 
 
 def _zero_point(low: Array, high: Array, levels: int) -> Array | None:

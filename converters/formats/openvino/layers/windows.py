@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from converters.errors import Unsupported
-from converters.formats.openvino.draft import INT64_MAX, Draft, Tensor, moved
+from converters.formats.openvino.draft import INT64_MAX, Draft, Tensor, constant, moved
+from converters.formats.openvino.layers.arithmetic import multiply
 from converters.formats.openvino.translate import Handler, Layer
 
 Ints = list[int]
@@ -62,6 +63,10 @@ def convolution(
     kernel = weights.sizes(-len(strides))
     padding = _padding(x, _spans(kernel, dilations), strides, pads_begin + pads_end, auto_pad)
     weights, group = _ungrouped(g, weights, strides)
+    if x.factors and weights.grid and x.factors[1].shape == (1, group, *[1] * len(kernel)):
+        x, gain = x.factors  # it goes into the weights' scales, which keeps the layer integer
+        by_filter = gain.swapaxes(0, 1).repeat(weights.sizes()[0] // group, 0)
+        weights = multiply(g, weights, constant(by_filter))
     window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
     return g.Conv(x, weights, group=group, **window, **padding)
 

@@ -16,6 +16,8 @@ from converters.core.dims import Shape
 Array: TypeAlias = NDArray[Any]
 Perm: TypeAlias = tuple[int, ...]
 
+_CONTROL = frozenset({"If", "While", "IF", "WHILE"})  # in capitals, they are LiteRT's operators
+
 
 @dataclass(frozen=True, eq=False)
 class Quant:
@@ -96,7 +98,7 @@ class Node:
 
     @property
     def subgraphs(self) -> list[Graph]:
-        return [attr for attr in self.attrs.values() if isinstance(attr, Graph)]
+        return list(self.attrs.values()) if self.op in _CONTROL else []
 
 
 @dataclass(eq=False, slots=True)

@@ -152,8 +152,8 @@ def _sliced(size: Dim, start: Dim | None, end: Dim | None, step: int) -> Dim:
 @_infers("Slice")
 def _slice(x: Value, starts: Value, ends: Value, *, axes: Any, steps: Any) -> Type:
     shape = x.shape
-    for axis, *bounds in zip(axes, elements(starts), elements(ends), steps, strict=True):
-        shape = with_size(shape, axis, _sliced(shape[axis], *bounds))
+    for axis, start, end, step in zip(axes, elements(starts), elements(ends), steps, strict=True):
+        shape = with_size(shape, axis, _sliced(shape[axis], start, end, step))
     return x.dtype, shape
 
 

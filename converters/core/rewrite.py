@@ -30,6 +30,8 @@ def rewrite(graph: Graph, rules: Mapping[str, Rule | Sequence[Rule]]) -> bool:
     A rule gets a node of its op, whose inputs are already rewritten. It returns what replaces the
     node's outputs, or None to decline. The nodes that it emits are not visited in this pass.
     """
+    if not any(node.op in rules for node in graph.walk()):
+        return False
     b, changed = Rewriter(graph), False
     replaced: dict[Value, Value] = {}
     for node in graph.nodes:

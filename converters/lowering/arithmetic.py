@@ -46,8 +46,6 @@ op("Tan")(lambda b, x: b.Div(b.Sin(x), b.Cos(x)))
 op("Acos")(lambda b, x: b.Mul(b.Atan(b.Sqrt(b.Div(b.Sub(1, x), b.Add(x, 1)))), 2))
 op("Cosh")(lambda b, x: b.Mul(b.Add(b.Exp(x), b.Exp(b.Neg(x))), 0.5))
 op("Acosh")(lambda b, x: b.Log(b.Add(x, b.Mul(b.Sqrt(b.Sub(x, 1)), b.Sqrt(b.Add(x, 1))))))
-op("Atanh")(lambda b, x: b.Mul(b.Sub(log1p(b, x), log1p(b, b.Neg(x))), 0.5))
-op("Sinh")(lambda b, x: b.Mul(b.Sub(expm1(b, x), expm1(b, b.Neg(x))), 0.5))
 op("BitwiseNot")(lambda b, x: b.Sub(b.const(-1, INT64).const.astype(x.dtype), x))
 
 
@@ -63,6 +61,10 @@ def log1p(b: Lowering, x: Value) -> Value:
     total = b.Add(x, 1)
     corrected = b.Mul(b.Log(total), b.Div(x, b.Sub(total, 1)))
     return b.Where(b.Or(b.Equal(total, 1), b.Equal(x, math.inf)), x, corrected)
+
+
+op("Atanh")(lambda b, x: b.Mul(b.Sub(log1p(b, x), log1p(b, b.Neg(x))), 0.5))
+op("Sinh")(lambda b, x: b.Mul(b.Sub(expm1(b, x), expm1(b, b.Neg(x))), 0.5))
 
 
 @op("Asin")

@@ -36,11 +36,21 @@ def _activated(b: Lowering, x: Value, name: str, parameters: Sequence[float]) ->
 
 @op("FusedConv", domain=MICROSOFT)
 def fused_conv(
-    b: Lowering, x: Value, w: Value, bias: Value | None = None, residual: Value | None = None, *,
-    activation: str, activation_params: Sequence[float] = (), auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (), group: int = 1, kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (), strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    residual: Value | None = None,
+    *,
+    activation: str,
+    activation_params: Sequence[float] = (),
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
     y = b.call(
         "Conv",
         x,
@@ -57,18 +67,32 @@ def fused_conv(
 
 @op("FusedGemm", domain=MICROSOFT)
 def fused_gemm(
-    b: Lowering, *inputs: Value, activation: str, activation_alpha: float = 0.0,
-    activation_beta: float = 0.0, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    *inputs: Value,
+    activation: str,
+    activation_alpha: float = 0.0,
+    activation_beta: float = 0.0,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
     y = b.call("Gemm", *inputs, alpha=alpha, beta=beta, transA=transA, transB=transB)
     return _activated(b, y, activation, (activation_alpha, activation_beta))
 
 
 @op("FusedMatMul", domain=MICROSOFT)
 def fused_matmul(
-    b: Lowering, x: Value, y: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0,
-    transBatchA: int = 0, transBatchB: int = 0,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    y: Value,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
     def turned(m: Value, batch: int, last: int) -> Value:
         m = b.move_axis(m, 0, -2) if batch else m
         return b.move_axis(m, -1, -2) if last else m
@@ -80,9 +104,15 @@ def fused_matmul(
 
 @op("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_normalization(
-    b: Lowering, x: Value, skip: Value, gamma: Value, beta: Value | None = None,
-    bias: Value | None = None, *, epsilon: float = 1e-12,
-) -> tuple[Value, ...]:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Value, ...]:
     total = b.Add(b.Add(x, bias or 0), skip)
     return *b.call("LayerNormalization", total, gamma, beta, epsilon=epsilon), total
 
@@ -104,10 +134,20 @@ def skip_rms_normalization(
 
 @op("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_normalization(
-    b: Lowering, ids: Value, segment_ids: Value | None, words: Value, positions: Value,
-    segments: Value | None, gamma: Value, beta: Value, mask: Value | None = None,
-    position_ids: Value | None = None, *, epsilon: float = 1e-12, mask_index_type: int = 1,
-) -> tuple[Value, ...]:  # fmt: skip
+    b: Lowering,
+    ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> tuple[Value, ...]:
     places = b.Gather(positions, position_ids or b.arange(ids.shape[1]), axis=0)
     total = b.Add(b.Gather(words, ids, axis=0), places)
     total = b.Add(total, b.Gather(segments, segment_ids, axis=0)) if segments else total
@@ -119,11 +159,21 @@ def embed_layer_normalization(
 
 @op("MultiHeadAttention", domain=MICROSOFT)
 def multi_head_attention(
-    b: Lowering, query: Value, key: Value, value: Value, bias: Value | None = None,
-    mask: Value | None = None, attention_bias: Value | None = None, past_key: Value | None = None,
-    past_value: Value | None = None, *, num_heads: int, mask_filter_value: float = -10000.0,
-    scale: float = 0.0, unidirectional: int = 0,
-) -> tuple[Value, ...]:  # fmt: skip
+    b: Lowering,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    attention_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> tuple[Value, ...]:
     parts = [query, key, value]
     if bias:
         shares = b.Split(bias, axis=0, sizes=[int(part.shape[-1]) for part in parts])
@@ -151,11 +201,20 @@ def multi_head_attention(
 
 @op("Attention", domain=MICROSOFT)
 def attention(
-    b: Lowering, x: Value, weights: Value, bias: Value | None = None, mask: Value | None = None,
-    past: Value | None = None, attention_bias: Value | None = None, *, num_heads: int,
-    mask_filter_value: float = -10000.0, qkv_hidden_sizes: Sequence[int] = (), scale: float = 0.0,
+    b: Lowering,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    attention_bias: Value | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    scale: float = 0.0,
     unidirectional: int = 0,
-) -> tuple[Value, Value]:  # fmt: skip
+) -> tuple[Value, Value]:
     packed = b.Add(b.call("MatMul", x, weights), bias or 0)
     q, k, v = b.Split(packed, axis=2, sizes=qkv_hidden_sizes or [int(weights.shape[1]) // 3] * 3)
     earlier = [b.call("Gather", past, b.const(index)) for index in (0, 1)] if past else [None, None]
@@ -168,10 +227,20 @@ def attention(
 
 @op("MatMulNBits", domain=MICROSOFT)
 def matmul_n_bits(
-    b: Lowering, x: Value, packed: Value, scales: Value, zeros: Value | None = None,
-    groups: Value | None = None, bias: Value | None = None, *, K: int, N: int, block_size: int,
-    bits: int = 4, accuracy_level: int = 0,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
     """The core graph has no blockwise scales, so these weights are expanded to float."""
     one_of("bits", bits, 2, 4, 8)
     if groups or packed.const is None or not is_known(zeros):
@@ -179,7 +248,7 @@ def matmul_n_bits(
 
     def unpacked(array: Any) -> Any:
         return (
-            (array.reshape(N, -1, 1) >> np.arange(0, 8, bits, np.uint8)) & (2**bits - 1)
+            (array.reshape(N, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
         ).reshape(N, -1)
 
     steps = unpacked(packed.const).reshape(N, -1, block_size).astype(FLOAT)

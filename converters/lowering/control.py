@@ -130,10 +130,15 @@ def _unroll(
 
 @op("Scan")
 def scan(
-    b: Lowering, *inputs: Value, body: onnx.GraphProto, num_scan_inputs: int,
-    scan_input_axes: Sequence[int] = (), scan_input_directions: Sequence[int] = (),
-    scan_output_axes: Sequence[int] = (), scan_output_directions: Sequence[int] = (),
-) -> tuple[Value, ...]:  # fmt: skip
+    b: Lowering,
+    *inputs: Value,
+    body: onnx.GraphProto,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> tuple[Value, ...]:
     if b.opset < 9:
         raise Unsupported("the batched Scan of opset 8 is not supported")
     count = len(inputs) - num_scan_inputs

@@ -56,10 +56,18 @@ def _spatial_count(x: Value) -> int:
 
 @op("Conv")
 def conv(
-    b: Lowering, x: Value, w: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (), group: int = 1, kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (), strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
     ones = [1] * _spatial_count(x)
     strides, dilations, flat = strides or ones, dilations or ones, x.rank == 3
     if w.rank != x.rank:
@@ -77,11 +85,20 @@ def conv(
 
 @op("ConvTranspose")
 def conv_transpose(
-    b: Lowering, x: Value, w: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (), group: int = 1, kernel_shape: Sequence[int] = (),
-    output_padding: Sequence[int] = (), output_shape: Sequence[int] = (), pads: Sequence[int] = (),
+    b: Lowering,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
     strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+) -> Value:
     count, flat = _spatial_count(x), x.rank == 3
     strides, extra = strides or [1] * count, list(output_padding or [0] * count)
     for axis, step in enumerate(dilations, 2):
@@ -116,9 +133,15 @@ def _spaced(b: Builder, x: Value, axis: int, step: int) -> Value:
 
 
 def _as_forward_conv(
-    b: Lowering, x: Value, w: Value, bias: Value | None, strides: Sequence[int],
-    crops: Sequence[tuple[int, int]], extra: Sequence[int], group: int,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    w: Value,
+    bias: Value | None,
+    strides: Sequence[int],
+    crops: Sequence[tuple[int, int]],
+    extra: Sequence[int],
+    group: int,
+) -> Value:
     """A transposed convolution is a plain one, flipped, over the input with zeros in between."""
     inputs, outputs, *kernel = w.static_shape
     w = b.move_axis(b.Reshape(w, [group, inputs // group, outputs, -1]), 1, 2)
@@ -135,9 +158,15 @@ def _as_forward_conv(
 
 @op("Col2Im")
 def col2im(
-    b: Lowering, x: Value, image: Value, block: Value, *, dilations: Sequence[int] = (),
-    pads: Sequence[int] = (), strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    image: Value,
+    block: Value,
+    *,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
     count = image.size
     padded, flat = [], b.const(0, INT64)
     for axis in range(count):

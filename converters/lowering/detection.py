@@ -17,9 +17,15 @@ from converters.lowering.registry import (
 
 @op("NonMaxSuppression")
 def non_max_suppression(
-    b: Lowering, boxes: Value, scores: Value, limit: Value | None = None, iou: Value | None = None,
-    threshold: Value | None = None, *, center_point_box: int = 0,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    iou: Value | None = None,
+    threshold: Value | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Value:
     batches, classes, count = scores.shape
     if center_point_box:
         centre, size = b.Split(boxes, axis=2, sizes=[2, 2])

@@ -48,8 +48,8 @@ def slice_(
             x = b.Gather(x, _stepped(b, x.shape[axis], *map(b.scalar, bounds)), axis=axis)
     if not forward:
         return x
-    chosen, firsts, lasts, forward_steps = zip(*forward, strict=True)
-    return b.Slice(x, firsts, lasts, axes=chosen, steps=forward_steps)
+    sliced, firsts, lasts, forward_steps = zip(*forward, strict=True)
+    return b.Slice(x, firsts, lasts, axes=sliced, steps=forward_steps)
 
 
 def _stepped(b: Builder, size: Dim, start: Value, end: Value, step: Value) -> Value:
@@ -127,9 +127,14 @@ def scatter_nd(
 
 @op("TensorScatter")
 def tensor_scatter(
-    b: Lowering, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2,
+    b: Lowering,
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
     mode: str = "linear",
-) -> Value:  # fmt: skip
+) -> Value:
     one_of("mode", mode, "linear", "circular")
     axis = axis_of(axis, cache.rank)
     places = along(b, b.arange(update.shape[axis]), axis, cache.rank)

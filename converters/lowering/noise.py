@@ -17,15 +17,27 @@ def _draw(b: Lowering, like: Value | None, shape: Sequence[Dim], normal: bool) -
 
 @op("RandomNormal", "RandomNormalLike")
 def random_normal(
-    b: Lowering, like: Value | None = None, *, dtype: int = 1, mean: float = 0.0,
-    scale: float = 1.0, seed: float = 0.0, shape: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    like: Value | None = None,
+    *,
+    dtype: int = 1,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float = 0.0,
+    shape: Sequence[int] = (),
+) -> Value:
     return b.Add(b.Mul(_draw(b, like, shape, normal=True), scale), mean)
 
 
 @op("RandomUniform", "RandomUniformLike")
 def random_uniform(
-    b: Lowering, like: Value | None = None, *, dtype: int = 1, high: float = 1.0, low: float = 0.0,
-    seed: float = 0.0, shape: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    like: Value | None = None,
+    *,
+    dtype: int = 1,
+    high: float = 1.0,
+    low: float = 0.0,
+    seed: float = 0.0,
+    shape: Sequence[int] = (),
+) -> Value:
     return b.Add(b.Mul(_draw(b, like, shape, normal=False), high - low), low)

@@ -40,9 +40,18 @@ def _per_channel(b: Builder, x: Value, scale: Value, bias: Value) -> Value:
 
 @op("BatchNormalization")
 def batch_normalization(
-    b: Lowering, x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *,
-    epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1,
-) -> Any:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> Any:
     one_of("spatial", spatial, 1)
     if not training_mode:
         factor = b.Div(scale, b.Sqrt(b.Add(variance, epsilon)))
@@ -66,9 +75,15 @@ def instance_normalization(
 
 @op("GroupNormalization")
 def group_normalization(
-    b: Lowering, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5,
+    b: Lowering,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Value:  # fmt: skip
+) -> Value:
     groups = b.Reshape(x, [x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]])
     normal = standardize(b, groups, range(2, groups.rank), epsilon)[0]
     if scale.shape == (num_groups,):
@@ -78,9 +93,15 @@ def group_normalization(
 
 @op("LayerNormalization")
 def layer_normalization(
-    b: Lowering, x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1,
-    epsilon: float = 1e-5, stash_type: int = 1,
-) -> tuple[Value, ...]:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Value, ...]:
     normal, mean, inverse = standardize(b, x, range(axis_of(axis, x.rank), x.rank), epsilon)
     return b.Add(b.Mul(normal, scale), bias or 0), mean, inverse
 

@@ -38,9 +38,14 @@ class _Window:
 
 
 def _windows(
-    x: Value, kernel_shape: Sequence[int], strides: Sequence[int], dilations: Sequence[int],
-    pads: Sequence[int], auto_pad: str, ceil_mode: int,
-) -> list[_Window] | None:  # fmt: skip
+    x: Value,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Sequence[int],
+    auto_pad: str,
+    ceil_mode: int,
+) -> list[_Window] | None:
     """None stands for "same" padding on a dynamic size."""
     ones = [1] * (x.rank - 2)
     strides, dilations = strides or ones, dilations or ones
@@ -94,10 +99,27 @@ def _pool_2d(b: Builder, name: str, x: Value, windows: Sequence[_Window]) -> Val
 
 @op("MaxPool")
 def max_pool(
-    b: Lowering, x: Value, *, kernel_shape: Sequence[int], auto_pad: str = "NOTSET",
-    ceil_mode: int = 0, dilations: Sequence[int] = (), pads: Sequence[int] = (),
-    storage_order: int = 0, strides: Sequence[int] = (),
-) -> Any:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    storage_order: int = 0,
+    strides: Sequence[int] = (),
+) -> Any:
+    if (stored := x.made_by("QuantizeLinear")) and b.output_count == 1:
+        geometry = {
+            "auto_pad": auto_pad,
+            "ceil_mode": ceil_mode,
+            "dilations": dilations,
+            "pads": pads,
+        }
+        real = b.DequantizeLinear(x, **stored.attrs)  # the form that integer kernels are made from
+        pooled = b.call("MaxPool", real, kernel_shape=kernel_shape, strides=strides, **geometry)
+        return b.QuantizeLinear(pooled, **stored.attrs)
     windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     if windows is None:
         return b.MaxPool(x, kernel=kernel_shape, strides=strides, pads="same")
@@ -123,10 +145,17 @@ def max_pool(
 
 @op("AveragePool")
 def average_pool(
-    b: Lowering, x: Value, *, kernel_shape: Sequence[int], auto_pad: str = "NOTSET",
-    ceil_mode: int = 0, count_include_pad: int = 0, dilations: Sequence[int] = (),
-    pads: Sequence[int] = (), strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
     windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     if windows is None:
         if count_include_pad:
@@ -145,10 +174,17 @@ def average_pool(
 
 @op("LpPool")
 def lp_pool(
-    b: Lowering, x: Value, *, kernel_shape: Sequence[int], auto_pad: str = "NOTSET",
-    ceil_mode: int = 0, dilations: Sequence[int] = (), p: int = 2, pads: Sequence[int] = (),
+    b: Lowering,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    p: int = 2,
+    pads: Sequence[int] = (),
     strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+) -> Value:
     windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     if windows is None:
         raise Unsupported("its padding depends on a size that is only known at run time")
@@ -170,9 +206,15 @@ op("GlobalMaxPool")(lambda b, x: b.ReduceMax(x, axes=range(2, x.rank)))
 
 @op("MaxUnpool")
 def max_unpool(
-    b: Lowering, x: Value, indices: Value, output_shape: Value | None = None, *,
-    kernel_shape: Sequence[int], pads: Sequence[int] = (), strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
     count = x.rank - 2
     sizes = [
         (size - 1) * (strides[axis] if strides else 1) + kernel_shape[axis] - sum(pads[axis::count])

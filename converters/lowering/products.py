@@ -36,9 +36,16 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
 
 @op("Gemm")
 def gemm(
-    b: Lowering, x: Value, y: Value, bias: Value | None = None, *, alpha: float = 1.0,
-    beta: float = 1.0, transA: int = 0, transB: int = 0,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    y: Value,
+    bias: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
     x, y = (b.Transpose(m, perm=[1, 0]) if flag else m for m, flag in ((x, transA), (y, transB)))
     if bias and y.is_weight and bias.is_weight and (alpha, beta) == (1, 1) and x.dtype == FLOAT:  # noqa: SIM102
         if bias.shape in (y.shape[1:], (1, y.shape[1])):

@@ -52,9 +52,15 @@ def _spread(b: Builder, parameter: Value, x: Value, axis: int, block_size: int) 
 @op("DequantizeLinear")
 @op("DequantizeLinear", domain=MICROSOFT)
 def dequantize(
-    b: Lowering, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1,
-    block_size: int = 0, output_dtype: int = 0,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
     zero = zero or b.const(0, x.dtype)
     if not block_size and (quant := _static(b, x, scale, zero, axis, x in b.four_bit)):
         return b.DequantizeLinear(x, quant=quant)
@@ -65,9 +71,17 @@ def dequantize(
 @op("QuantizeLinear")
 @op("QuantizeLinear", domain=MICROSOFT)
 def quantize(
-    b: Lowering, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1,
-    block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
     if zero in b.four_bit:
         raise Unsupported("4-bit activations are not supported")
     zero = zero or b.const(0, computed_as(numpy_type(output_dtype)) if output_dtype else np.uint8)
@@ -88,11 +102,24 @@ def _bias(b: Lowering, bias: Value | None, x_scale: Value, w_scale: Value) -> Va
 
 @op("QLinearConv")
 def qlinear_conv(
-    b: Lowering, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value,
-    y_scale: Value, y_zero: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (), group: int = 1, kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (), strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
     y = b.call(
         "Conv", dequantize(b, x, x_scale, x_zero), dequantize(b, w, w_scale, w_zero, axis=0),
         _bias(b, bias, x_scale, w_scale), auto_pad=auto_pad, dilations=dilations, group=group,
@@ -103,9 +130,15 @@ def qlinear_conv(
 
 @op("MatMulIntegerToFloat", domain=MICROSOFT)
 def _matmul_to_float(
-    b: Lowering, x: Value, w: Value, x_scale: Value, w_scale: Value, x_zero: Value | None = None,
-    w_zero: Value | None = None, bias: Value | None = None,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    w: Value,
+    x_scale: Value,
+    w_scale: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
     operands = (
         dequantize(b, x, x_scale, x_zero, axis=-2),
         dequantize(b, w, w_scale, w_zero, axis=-1),
@@ -115,9 +148,16 @@ def _matmul_to_float(
 
 @op("QLinearMatMul")
 def qlinear_matmul(
-    b: Lowering, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value,
-    y_scale: Value, y_zero: Value,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+) -> Value:
     return quantize(b, _matmul_to_float(b, x, w, x_scale, w_scale, x_zero, w_zero), y_scale, y_zero)
 
 
@@ -131,10 +171,19 @@ def matmul_integer(
 
 @op("ConvInteger")
 def conv_integer(
-    b: Lowering, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, *,
-    auto_pad: str = "NOTSET", dilations: Sequence[int] = (), group: int = 1,
-    kernel_shape: Sequence[int] = (), pads: Sequence[int] = (), strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
     x, w = dequantize(b, x, b.const(1.0), x_zero), dequantize(b, w, b.const(1.0), w_zero, axis=0)
     y = b.call(
         "Conv",
@@ -174,10 +223,21 @@ def dynamic_quantize_matmul(
 
 @op("QGemm", domain=MICROSOFT)
 def qgemm(
-    b: Lowering, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value,
-    bias: Value | None = None, y_scale: Value | None = None, y_zero: Value | None = None, *,
-    alpha: float = 1.0, transA: int = 0, transB: int = 0,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    bias: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
     operands = dequantize(b, x, x_scale, x_zero), dequantize(b, w, w_scale, w_zero, axis=1 - transB)
     offset = _bias(b, bias, x_scale, w_scale)
     y = b.call("Gemm", *operands, offset, alpha=alpha, beta=alpha, transA=transA, transB=transB)
@@ -187,9 +247,9 @@ def qgemm(
 def _between(
     b: Lowering, name: str, operands: Sequence[Any], result: Sequence[Any], **attrs: Any
 ) -> Value:
-    """An op on (tensor, scale, zero point) triples, quantized by `result`'s scale and zero point."""
+    """An op on (tensor, scale, zero point) triples. `result` is its own scale and zero point."""
     triples = [operands[start : start + 3] for start in range(0, len(operands), 3)]
-    scale, zero = (*result, None)[:2]
+    scale, zero = result[0], result[1] if result[1:] else None
     channels_last = attrs.pop("channels_last", 0)
     real = [dequantize(b, *triple) for triple in triples]
     if channels_last:
@@ -224,9 +284,16 @@ def qlinear_softmax(b: Lowering, *x: Value, opset: int, axis: int = -1) -> Value
 
 @op("QLinearAveragePool", domain=MICROSOFT)
 def qlinear_average_pool(
-    b: Lowering, *x: Value, kernel_shape: Sequence[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    channels_last: int = 0, count_include_pad: int = 0, pads: Sequence[int] = (), strides: Sequence[int] = (),
-) -> Value:  # fmt: skip
+    b: Lowering,
+    *x: Value,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    channels_last: int = 0,
+    count_include_pad: int = 0,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
     return _between(
         b, "AveragePool", x[:3], x[3:], kernel_shape=kernel_shape, auto_pad=auto_pad, pads=pads,
         ceil_mode=ceil_mode, channels_last=channels_last, count_include_pad=count_include_pad,

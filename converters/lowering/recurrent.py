@@ -52,9 +52,17 @@ def _activations(
 
 
 def _recurrent(
-    b: Lowering, cell: Cell, defaults: list[str], x: Value, w: Value, bias: Value | None,
-    lengths: Value | None, initial: list[Value | None], hidden: Dim, attrs: _Settings,
-) -> tuple[Value, ...]:  # fmt: skip
+    b: Lowering,
+    cell: Cell,
+    defaults: list[str],
+    x: Value,
+    w: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    initial: list[Value | None],
+    hidden: Dim,
+    attrs: _Settings,
+) -> tuple[Value, ...]:
     one_of("direction", attrs.direction, "forward", "reverse", "bidirectional")
     backward = {"forward": [False], "reverse": [True]}.get(attrs.direction, [False, True])
     names = attrs.activations or defaults * len(backward)
@@ -135,12 +143,22 @@ def _projection(b: Builder, weights: Value) -> Callable[[Lowering, Value], Value
 
 @op("RNN")
 def rnn(
-    b: Lowering, x: Value, w: Value, r: Value, bias: Value | None = None,
-    lengths: Value | None = None, initial_h: Value | None = None, *,
-    activation_alpha: Sequence[float] = (), activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (), clip: float | None = None, direction: str = "forward",
-    hidden_size: int = 0, layout: int = 0,
-) -> tuple[Value, ...]:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    layout: int = 0,
+) -> tuple[Value, ...]:
     attrs, recur = (
         _Settings(direction, layout, activations, activation_alpha, activation_beta),
         _projection(b, r),
@@ -156,12 +174,23 @@ def rnn(
 
 @op("GRU")
 def gru(
-    b: Lowering, x: Value, w: Value, r: Value, bias: Value | None = None,
-    lengths: Value | None = None, initial_h: Value | None = None, *,
-    activation_alpha: Sequence[float] = (), activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (), clip: float | None = None, direction: str = "forward",
-    hidden_size: int = 0, layout: int = 0, linear_before_reset: int = 0,
-) -> tuple[Value, ...]:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    layout: int = 0,
+    linear_before_reset: int = 0,
+) -> tuple[Value, ...]:
     attrs, size = (
         _Settings(direction, layout, activations, activation_alpha, activation_beta),
         r.shape[2],
@@ -196,13 +225,25 @@ def gru(
 
 @op("LSTM")
 def lstm(
-    b: Lowering, x: Value, w: Value, r: Value, bias: Value | None = None,
-    lengths: Value | None = None, initial_h: Value | None = None, initial_c: Value | None = None,
-    peepholes: Value | None = None, *, activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (), activations: Sequence[str] = (),
-    clip: float | None = None, direction: str = "forward", hidden_size: int = 0,
-    input_forget: int = 0, layout: int = 0,
-) -> tuple[Value, ...]:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    input_forget: int = 0,
+    layout: int = 0,
+) -> tuple[Value, ...]:
     attrs, size = (
         _Settings(direction, layout, activations, activation_alpha, activation_beta),
         r.shape[2],

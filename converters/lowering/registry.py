@@ -40,9 +40,10 @@ def is_known(parameter: object) -> bool:
 
 def numbers(parameter: Any, name: str) -> list[Any]:
     """The elements of a parameter that has to be constant."""
-    if not is_known(parameter):
+    known = parameter.const if isinstance(parameter, Value) else parameter
+    if known is None:
         raise Unsupported(f"its {name} is only known at run time")
-    return np.ravel(parameter.const if isinstance(parameter, Value) else parameter).tolist()
+    return np.ravel(known).tolist()
 
 
 def number(parameter: Any, name: str) -> Any:

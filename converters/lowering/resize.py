@@ -57,12 +57,22 @@ class _Method:
 
 @op("Resize", "Upsample")
 def resize(
-    b: Lowering, x: Value, roi: Value | None = None, scales: Any = None, sizes: Value | None = None, *,
-    antialias: int = 0, axes: Sequence[int] = (), coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest",
+    b: Lowering,
+    x: Value,
+    roi: Value | None = None,
+    scales: Any = None,
+    sizes: Value | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-) -> Value:  # fmt: skip
+) -> Value:
     coordinates = coordinate_transformation_mode
     if b.opset < 11:
         scales, roi, coordinates, nearest_mode = (
@@ -116,7 +126,7 @@ def _by_scales(b: Builder, before: Sequence[Dim], scales: Value) -> list[_Axis]:
         scale = item(b, scales, index)
         factor = None if scale.const is None else scale.const.item()
         if factor is not None and factor.is_integer():
-            after = size * int(factor)
+            after: Dim | Value = size * int(factor)
         else:
             after = sizes_in(b, b.sizes([b.Floor(b.Mul(scale, size))]))[0]
         plans.append(_Axis(size, after, scale))

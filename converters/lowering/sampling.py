@@ -61,9 +61,14 @@ def _zero_outside(b: Builder, taps: Sequence[Tap], size: Dim) -> list[Tap]:
 @op("GridSample")
 @op("GridSample", domain=MICROSOFT)
 def grid_sample(
-    b: Lowering, x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear",
+    b: Lowering,
+    x: Value,
+    grid: Value,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
     padding_mode: str = "zeros",
-) -> Value:  # fmt: skip
+) -> Value:
     mode = mode.removeprefix("bi")
     one_of("mode", mode, "linear", "nearest", "cubic")
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
@@ -116,10 +121,18 @@ def affine_grid(b: Lowering, theta: Value, size: Value, *, align_corners: int = 
 
 @op("RoiAlign")
 def roi_align(
-    b: Lowering, x: Value, rois: Value, batch_indices: Value, *, mode: str = "avg",
-    coordinate_transformation_mode: str | None = None, output_height: int = 1,
-    output_width: int = 1, sampling_ratio: int = 0, spatial_scale: float = 1.0,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    *,
+    mode: str = "avg",
+    coordinate_transformation_mode: str | None = None,
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Value:
     one_of("mode", mode, "avg", "max")
     default = "half_pixel" if b.opset >= 16 else "output_half_pixel"
     shifted = (coordinate_transformation_mode or default) == "half_pixel"
@@ -153,11 +166,20 @@ def roi_align(
 
 @op("DeformConv")
 def deform_conv(
-    b: Lowering, x: Value, w: Value, offset: Value, bias: Value | None = None,
-    mask: Value | None = None, *, dilations: Sequence[int] = (1, 1), group: int = 1,
-    kernel_shape: Sequence[int] = (), offset_group: int = 1, pads: Sequence[int] = (0, 0, 0, 0),
+    b: Lowering,
+    x: Value,
+    w: Value,
+    offset: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Sequence[int] = (1, 1),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    offset_group: int = 1,
+    pads: Sequence[int] = (0, 0, 0, 0),
     strides: Sequence[int] = (1, 1),
-) -> Value:  # fmt: skip
+) -> Value:
     one_of("the input's rank", x.rank, 4)
     kernel, sizes = w.static_shape[2:], offset.shape[2:]
     images, cells = x.shape[0] * offset_group, math.prod(kernel)

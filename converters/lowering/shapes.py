@@ -30,9 +30,14 @@ from converters.lowering.runtime import along, item, spread, without
 
 @op("Constant")
 def constant(
-    b: Lowering, *, value: Value | None = None, value_float: Any = None, value_floats: Any = None,
-    value_int: Any = None, value_ints: Any = None,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    *,
+    value: Value | None = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> Value:
     if value:
         return value
     if value_int is not None or value_ints is not None:
@@ -161,14 +166,14 @@ def split(
     b: Lowering, x: Value, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0
 ) -> tuple[Value, ...]:
     axis, count = axis_of(axis, x.rank), num_outputs or b.output_count
-    sizes: list[Any]
+    sizes: list[Any] = []
     if split is None:
         chunk = (x.shape[axis] + count - 1) // count
         sizes = [chunk] * (count - 1) + [x.shape[axis] - chunk * (count - 1)]
     else:
         sizes = sizes_in(b, split) if isinstance(split, Value) else list(split)
     if all(isinstance(size, int) and size > 0 for size in sizes):
-        if isinstance(x.shape[axis], int) and sum(sizes) != x.shape[axis]:
+        if isinstance(x.shape[axis], int) and sum(map(int, sizes)) != x.shape[axis]:
             raise Unsupported(f"parts of {sizes} do not add up to {x.shape[axis]}")
         return tuple(b.Split(x, axis=axis, sizes=sizes))
     bounds = list(itertools.accumulate(map(b.scalar, sizes), b.Add, initial=b.scalar(0)))
@@ -198,9 +203,14 @@ def space_to_depth(b: Lowering, x: Value, *, blocksize: int, mode: str = "DCR") 
 
 @op("Pad")
 def pad(
-    b: Lowering, x: Value, pads: Ints, value: Any = None, axes: Value | None = None, *,
+    b: Lowering,
+    x: Value,
+    pads: Ints,
+    value: Any = None,
+    axes: Value | None = None,
+    *,
     mode: str = "constant",
-) -> Value:  # fmt: skip
+) -> Value:
     one_of("mode", mode, "constant", "reflect", "edge", "wrap")
     amounts = b.Reshape(pads if isinstance(pads, Value) else b.sizes(pads), [2, -1])
     sides = [b.Reshape(b.slice(amounts, 0, side, side + 1), [-1]) for side in (0, 1)]

@@ -36,9 +36,14 @@ def _one_sided(b: Builder, length: Value) -> Value:
 
 @op("DFT")
 def dft(
-    b: Lowering, x: Value, dft_length: Value | None = None, axis: Any = None, *, inverse: int = 0,
+    b: Lowering,
+    x: Value,
+    dft_length: Value | None = None,
+    axis: Any = None,
+    *,
+    inverse: int = 0,
     onesided: int = 0,
-) -> Value:  # fmt: skip
+) -> Value:
     if not is_known(axis):
         folded = fold_around(b, x, axis)
         folded = b.Reshape(folded, [*folded.shape[:2], -1, x.shape[-1]])
@@ -60,9 +65,14 @@ def dft(
 
 @op("STFT")
 def stft(
-    b: Lowering, signal: Value, frame_step: Value, window: Value | None = None,
-    frame_length: Value | None = None, *, onesided: int = 1,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    signal: Value,
+    frame_step: Value,
+    window: Value | None = None,
+    frame_length: Value | None = None,
+    *,
+    onesided: int = 1,
+) -> Value:
     signal = b.unsqueeze(signal, 2) if signal.rank == 2 else signal
     length = b.scalar(window.shape[0] if window else frame_length or signal.shape[1])
     count = b.Add(b.Div(b.Sub(signal.shape[1], length), b.scalar(frame_step)), 1)

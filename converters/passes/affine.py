@@ -58,7 +58,8 @@ def _into_layer(b: Rewriter, node: Node) -> Value | None:
     amount = affine.offset if affine.scale is None else affine.scale
     assert amount is not None
     varying = [axis for axis, size in enumerate(amount.shape) if size != 1]
-    x, axis, views = affine.x, varying[0] if varying else None, []
+    x, axis = affine.x, varying[0] if varying else None
+    views: list[Node] = []
     while len(varying) <= 1 and (view := b.sole(x, "Reshape", "Transpose")):
         if axis is not None and (axis := _axis_before(view, axis)) is None:
             return None

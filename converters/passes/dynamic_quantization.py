@@ -43,8 +43,9 @@ def _rescaled_product(b: Rewriter, node: Node) -> Value | None:
         if not rounding or not weights or not _unshaped(rounding.inputs[1]).made_by("Where"):
             continue
         for step, other in itertools.permutations(scales.inputs):
-            per_column = other.const is not None and other.size in (1, *factor.shape[-1:])
-            if _unshaped(step) is _unshaped(rounding.inputs[1]) and per_column:
+            if other.const is None or other.size not in (1, *factor.shape[-1:]):
+                continue
+            if _unshaped(step) is _unshaped(rounding.inputs[1]):
                 quant = weights.attrs["quant"]
                 scale, zero = np.broadcast_arrays(
                     quant.scale * np.ravel(other.const), quant.zero_point

@@ -151,8 +151,9 @@ class _Labelling:
             or node.output.shape[1:] != (product(tensor.shape[1:]),)
         ):
             return False
-        while (node := reader(node.output)) and "quant" in node.attrs:
-            pass
+        node = reader(node.output)
+        while node and "quant" in node.attrs:
+            node = reader(node.output)
         return node is not None and node.op == "Linear"
 
 

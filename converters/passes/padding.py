@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,31 +36,43 @@ def use_same_padding(graph: Graph) -> bool:
     return rewrite(graph, {**rules, "ConvTranspose": _transposed})
 
 
-def _like(old: Value, new: Value) -> Value:
+def like(old: Value, new: Value) -> Value:
     """Integer ops keep their scales through these rewrites."""
     new.dtype, new.quant = old.dtype, old.quant
     return new
+
+
+def _spans(node: Node) -> Sequence[int]:
+    attrs = node.attrs
+    return attrs.get("kernel") or ops.kernel_spans(node.inputs[1].shape[2:], attrs["dilations"])
+
+
+def needs_explicit_padding(node: Node) -> bool:
+    """Whether a channels-last window's padding is neither SAME nor VALID."""
+    sizes, pads, strides = node.inputs[0].shape[1:-1], node.attrs["pads"], node.attrs["strides"]
+    if pads == "same" or not any(map(any, pads)):
+        return False
+    if not ops.has_fixed_pads(sizes, strides):
+        return True
+    same = ops.same_pads(sizes, _spans(node), strides)
+    windows = tuple((size - 1) // step + 1 for size, step in zip(sizes, strides, strict=True))
+    return [p[0] for p in same] != [p[0] for p in pads] or windows != node.output.shape[1:-1]
 
 
 def _windowed(b: Rewriter, node: Node) -> Value | None:
     x, attrs, pads = node.inputs[0], node.attrs, node.attrs["pads"]
     if pads == "same" or not any(map(any, pads)):
         return None
-    sizes, strides = x.shape[1:-1], attrs["strides"]
-    spans = attrs.get("kernel") or ops.kernel_spans(node.inputs[1].shape[2:], attrs["dilations"])
 
     def again(x: Value, pads: Any) -> Value:
-        return _like(node.output, b.node(node.op, [x, *node.inputs[1:]], {**attrs, "pads": pads}))
+        return like(node.output, b.node(node.op, [x, *node.inputs[1:]], {**attrs, "pads": pads}))
 
-    if ops.has_fixed_pads(sizes, strides):
-        same = ops.same_pads(sizes, spans, strides)
-        windows = tuple((size - 1) // step + 1 for size, step in zip(sizes, strides, strict=True))
-        if [p[0] for p in same] == [p[0] for p in pads] and windows == node.output.shape[1:-1]:
-            return again(x, "same")
+    if not needs_explicit_padding(node):
+        return again(x, "same")
     filling = 0.0 if node.op != "MaxPool" or _is_not_negative(x) else float(np.finfo(FLOAT).min)
 
     def padded(x: Value) -> Value:
-        return _like(x, b.Pad(x, pads=[(0, 0), *pads, (0, 0)], mode="constant", value=filling))
+        return like(x, b.Pad(x, pads=[(0, 0), *pads, (0, 0)], mode="constant", value=filling))
 
     valid = ((0, 0),) * len(pads)
     y = again(padded(x), valid)
@@ -67,7 +80,7 @@ def _windowed(b: Rewriter, node: Node) -> Value | None:
         return y
     if x.quant:
         raise Unsupported("its padding is neither SAME nor VALID, and it is quantized")
-    return b.Mul(y, _average_correction(b, sizes, spans, strides, pads))
+    return b.Mul(y, _average_correction(b, x.shape[1:-1], _spans(node), attrs["strides"], pads))
 
 
 def _average_correction(b: Builder, sizes: Shape, *geometry: Any) -> Value:
@@ -103,9 +116,9 @@ def _transposed(b: Rewriter, node: Node) -> Value | None:
         over >= 0 and pad[0] == over // 2 and sum(pad) - more == over for over, pad, more in axes
     ):
         changed = {"pads": "same", "output_padding": (0,) * len(pads)}
-        return _like(node.output, b.node(node.op, node.inputs, attrs | changed))
+        return like(node.output, b.node(node.op, node.inputs, attrs | changed))
     extra = tuple(max(more - pad[1], 0) for _, pad, more in axes)
     changed = {"pads": ((0, 0),) * len(pads), "output_padding": extra}
-    y = _like(node.output, b.node(node.op, node.inputs, attrs | changed))
+    y = like(node.output, b.node(node.op, node.inputs, attrs | changed))
     starts, ends = [pad[0] for pad in pads], [min(more - pad[1], 0) or END for _, pad, more in axes]
-    return _like(y, b.Slice(y, starts, ends, axes=range(1, y.rank - 1), steps=[1] * len(pads)))
+    return like(y, b.Slice(y, starts, ends, axes=range(1, y.rank - 1), steps=[1] * len(pads)))

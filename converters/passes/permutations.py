@@ -36,21 +36,23 @@ def feature_order(b: Rewriter, x: Value) -> tuple[Value, Array] | None:
 
 
 def take(b: Builder, weights: Value, order: Array, axis: int) -> Value | None:
-    """Weights reordered along their input axis. Quantized ones stay quantized."""
-    if not (stored := weights.made_by("DequantizeLinear")):
+    """Weights reordered along an axis. Those that are stored narrower stay so."""
+    if not (stored := weights.made_by("DequantizeLinear", "Cast")):
         return (
             None if weights.const is None or weights.quant else b.Gather(weights, order, axis=axis)
         )
-    if stored.attrs["quant"].axis == axis or not weights.is_weight:
+    if not weights.is_weight or ("quant" in stored.attrs and stored.attrs["quant"].axis == axis):
         return None
-    return b.DequantizeLinear(b.Gather(stored.inputs[0], order, axis=axis), **stored.attrs)
+    return b.node(
+        stored.op, [b.Gather(stored.inputs[0], order, axis=axis)], stored.attrs, fold=False
+    )
 
 
 def _into_weights(b: Rewriter, node: Node) -> Value | None:
     x, weights, *bias = node.inputs
     if node.op == "Conv" and (node.attrs["group"] != 1 or not node.attrs.get("channels_last")):
         return None
-    requantized = []  # scales are per tensor, so they do not mind the order
+    requantized: list[Node] = []  # scales are per tensor, so they do not mind the order
     while step := b.sole(x, "DequantizeLinear", "QuantizeLinear"):
         x, requantized = step.inputs[0], [step, *requantized]
     if not (found := feature_order(b, x)) or any(

@@ -28,6 +28,8 @@ def outputs(count):
 @pytest.mark.parametrize("shape", ["1,2,5,7", "N,2,H,W"])
 @pytest.mark.parametrize(("mode", "coordinates"), list(itertools.product(MODES, COORDINATES)))
 def test_resize(tmp_path, shape, mode, coordinates):
+    if '"floor"' in mode and coordinates == "half_pixel_symmetric":
+        pytest.skip("ONNX Runtime puts the middle cell at 1.9999999 and floors it; ONNX says 2")
     sizes = {f"s{i}": np.array(size) for i, size in enumerate([(8, 11), (3, 4), (1, 1), (10, 14)])}
     scales = {
         f"s{i}": np.array(scale, "f") for i, scale in enumerate([(2, 4), (1.5, 0.6), (3, 1)], 4)
@@ -50,7 +52,8 @@ WINDOWS = [
     'MaxPool<kernel_shape=[3,2], strides=[2,2], auto_pad="SAME_UPPER">(x)',
     "AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=0>(x)",
     "AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1>(x)",
-    "AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1, ceil_mode=1>(x)",
+    "AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], "
+    "count_include_pad=1, ceil_mode=1>(x)",
     "LpPool<kernel_shape=[2,3], strides=[2,1], p=3>(x)",
     "Conv<strides=[2,2], pads=[1,1,1,1]>(x, w)",
     "Conv<dilations=[2,3], pads=[2,0,1,3]>(x, w)",

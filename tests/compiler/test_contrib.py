@@ -24,14 +24,17 @@ NODES = [
     "y = SimplifiedLayerNormalization(x, gamma)",
     "y = com.microsoft.SkipLayerNormalization(x, z, gamma, beta, bias)",
     "y = com.microsoft.SkipSimplifiedLayerNormalization(x, z, gamma)",
-    "e, n = com.microsoft.EmbedLayerNormalization(ids, , words, places, , gamma, beta, mask) y = Add(e, x)",
+    "e, n = com.microsoft.EmbedLayerNormalization(ids, , words, places, , gamma, beta, mask) "
+    "y = Add(e, x)",
     "y = com.microsoft.FusedMatMul<transB=1, alpha=0.5>(x, z)",
-    'f = Flatten<axis=2>(x) y = com.microsoft.FusedGemm<activation="LeakyRelu", activation_alpha=0.2>(f, square)',
+    "f = Flatten<axis=2>(x) "
+    'y = com.microsoft.FusedGemm<activation="LeakyRelu", activation_alpha=0.2>(f, square)',
     'y = com.microsoft.FusedConv<activation="Relu">(x, kernel)',
     "y = com.microsoft.Attention<num_heads=2>(x, qkv, qkv_bias, mask)",
     "y = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, qkv, qkv_bias, lengths)",
     "y = com.microsoft.MultiHeadAttention<num_heads=2>(x, z, z, qkv_bias, mask, extra)",
-    "j = Concat<axis=2>(x, z) y = com.microsoft.MatMulNBits<K=16, N=4, bits=4, block_size=16>(j, packed, scales)",
+    "j = Concat<axis=2>(x, z) "
+    "y = com.microsoft.MatMulNBits<K=16, N=4, bits=4, block_size=16>(j, packed, scales)",
     "y = com.microsoft.DynamicQuantizeMatMul(x, bytes, step)",
 ]
 

@@ -39,7 +39,8 @@ def test_if_with_two_ranks_that_both_work_asks_for_a_size(tmp_path):
 
 
 LOOP = """g ({0} float[2,3] x) => (float[2,3] y, float[N,3] rows) {{
-    y, rows = Loop(n, go, x) <body = b (int64 i, bool c, float[2,3] h) => (bool d, float[2,3] k, float[3] row) {{
+    y, rows = Loop(n, go, x) <body = b (int64 i, bool c, float[2,3] h)
+        => (bool d, float[2,3] k, float[3] row) {{
         {1} m = MatMul(h, w) k = Add(m, x) row = ReduceSum<keepdims=0>(k, zero) }}> }}"""
 KEEP_GOING, STOP_AT_3 = "d = Identity(c)", "d = Less(i, two)"
 
@@ -60,7 +61,8 @@ def test_loop(tmp_path, condition):
 def test_a_loop_over_a_sequence(tmp_path, length):
     text = f"""g (float[{length},3] x) => (float[] y) {{
         items = SplitToSequence<keepdims=1>(x) n = SequenceLength(items) none = SequenceEmpty()
-        all = Loop(n, go, none) <body = b (int64 i, bool c, seq(float) s) => (bool d, seq(float) t) {{
+        all = Loop(n, go, none) <body = b (int64 i, bool c, seq(float) s)
+            => (bool d, seq(float) t) {{
             d = Identity(c) item = SequenceAt(items, i) e = Exp(item) t = SequenceInsert(s, e) }}>
         y = ConcatFromSequence<axis=1>(all) }}"""
     check(tmp_path, onnx_model(text, go=np.array(True)), {"x": (4, 3)})
@@ -101,7 +103,8 @@ def test_bidirectional_layers_with_lengths(tmp_path, node, shape):
 
 
 def test_two_streamed_chunks_equal_one_long_run(tmp_path):
-    text = """g (float[T,1,3] x, float[1,1,4] h, float[1,1,4] c) => (float[] y, float[] h1, float[] c1) {
+    text = """g (float[T,1,3] x, float[1,1,4] h, float[1,1,4] c)
+        => (float[] y, float[] h1, float[] c1) {
         y, h1, c1 = LSTM<hidden_size=4>(x, w, r, , , h, c) }"""
     model = onnx_model(text, w=(1, 16, 3), r=(1, 16, 4))
     folder, feed = check(tmp_path, model, {"x": (6, 1, 3)}).folder, seeded(model, x=(6, 1, 3))

@@ -34,7 +34,8 @@ def test_equal_labels_do_not_make_sizes_equal(tmp_path):
 def test_non_max_suppression(tmp_path, center, limit):
     model = onnx_model(
         f"""g (float[2,6,4] boxes, float[2,3,6] scores) => (int64[K,3] kept) {{
-            kept = NonMaxSuppression<center_point_box={center}>(boxes, scores, limit, iou, least) }}""",
+            kept = NonMaxSuppression<center_point_box={center}>(
+                boxes, scores, limit, iou, least) }}""",
         limit=np.array([limit]), iou=np.array([0.25], "f"), least=np.array([0.1], "f"),
     )  # fmt: skip
     rng = np.random.default_rng(0)
@@ -62,7 +63,8 @@ def test_a_selection_may_be_empty(tmp_path):
 
 
 def test_token_ids_may_be_negative(tmp_path):
-    text = "g (int64[1,T] ids) => (float[1,T,4] y) { e = Gather(table, ids) y = Slice(e, zero, end, one) }"
+    text = """g (int64[1,T] ids) => (float[1,T,4] y) {
+        e = Gather(table, ids) y = Slice(e, zero, end, one) }"""
     bounds = {"zero": np.array([0]), "end": np.array([INT64_MAX]), "one": np.array([1])}
     check(tmp_path, onnx_model(text, table=(10, 4), **bounds), {"ids": [[3, -1, 9, 0, -10]]})
 
@@ -88,5 +90,6 @@ def test_a_division_of_sizes_is_one_operator(tmp_path):
 
 
 def test_the_last_of_equal_indices_wins_a_scatter(tmp_path):
-    text = "g (float[5,2] x, int64[3,1] at, float[3,2] new) => (float[5,2] y) { y = ScatterND(x, at, new) }"
+    text = """g (float[5,2] x, int64[3,1] at, float[3,2] new) => (float[5,2] y) {
+        y = ScatterND(x, at, new) }"""
     check(tmp_path, onnx_model(text), {"at": [[1], [-1], [1]], "new": [[1, 2], [3, 4], [1, 2]]})

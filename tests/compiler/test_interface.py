@@ -110,7 +110,9 @@ def test_litert_needs_no_heavy_import(tmp_path):
     source = onnx_file(
         tmp_path, "g (float[1,2,4,4] x) => (float[] y) { y = Conv(x, w) }", w=(3, 2, 1, 1)
     )
-    script = "import sys, converters; converters.convert(sys.argv[1], out=sys.argv[2], verify=False); print(*sys.modules)"
+    script = """import sys, converters
+converters.convert(sys.argv[1], out=sys.argv[2], verify=False)
+print(*sys.modules)"""
     loaded = subprocess.check_output(
         [sys.executable, "-c", script, source, tmp_path], text=True
     ).split()

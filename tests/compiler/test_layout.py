@@ -106,10 +106,13 @@ def test_folding_leaves_shared_weights_alone(tmp_path):
 
 
 HIGH_RANK = {
-    "windows": """r = Reshape(c, six) t = Transpose<perm=[0,2,4,3,5,1]>(r) m = Mul(t, k) y = Softmax(m)""",
+    "windows": "r = Reshape(c, six) t = Transpose<perm=[0,2,4,3,5,1]>(r) "
+    "m = Mul(t, k) y = Softmax(m)",
     "depth_to_space": 'y = DepthToSpace<blocksize=2, mode="CRD">(c)',
-    "shuffle": "r = Reshape(c, five) t = Transpose<perm=[0,2,1,3,4]>(r) s = Reshape(t, four) y = Conv(s, w)",
-    "rank_8": "r = Reshape(c, eight) t = Transpose<perm=[7,2,0,5,1,4,6,3]>(r) y = ReduceMax(t, some)",
+    "shuffle": "r = Reshape(c, five) t = Transpose<perm=[0,2,1,3,4]>(r) "
+    "s = Reshape(t, four) y = Conv(s, w)",
+    "rank_8": "r = Reshape(c, eight) t = Transpose<perm=[7,2,0,5,1,4,6,3]>(r) "
+    "y = ReduceMax(t, some)",
 }
 
 

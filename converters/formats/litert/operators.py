@@ -8,21 +8,19 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from converters.core.builder import Builder
-from converters.core.dims import Dim
-from converters.core.evaluate import along, quantize
-from converters.core.graph import Graph, Node, Perm, Quant, Value
-from converters.core.ops import END, FLOAT, INT32, INT64, elements
+from converters.core.evaluate import along
+from converters.core.graph import Graph, Node, Value
+from converters.core.ops import END, FLOAT, INT32, INT64
 from converters.core.rewrite import Rewriter, rewrite
 from converters.errors import Blocker, Refusal, Unsupported
-
-FUSED = {(0.0, math.inf): 1, (-1.0, 1.0): 2, (0.0, 6.0): 3}  # the schema's ActivationFunctionType
-_SAME, _VALID = 0, 1
+from converters.formats.litert.emit import FUSED, become, fused, int32, operator, stored_as
+from converters.formats.litert.layers import LAYERS
 
 _DIRECT = {
     "Abs": "ABS", "Neg": "NEG", "Exp": "EXP", "Log": "LOG", "Sqrt": "SQRT", "Rsqrt": "RSQRT",
@@ -72,87 +70,21 @@ def _make_empty_outputs_readable(graph: Graph) -> None:
     graph.nodes += b.nodes
 
 
-def operator(
-    b: Builder, name: str, inputs: Sequence[Value], *results: Value, **options: Any
-) -> Any:
-    """Add an operator whose results have the types of `results`."""
-    outputs = [Value(x.dtype, x.shape, quant=x.quant, dims=x.dims) for x in results]
-    b.append(Node(name, list(inputs), options, outputs, b.source))
-    return outputs if len(outputs) > 1 else outputs[0]
-
-
-def _become(node: Node, name: str, inputs: Sequence[Value] | None = None, **options: Any) -> None:
-    """The common case: one operator in the core op's place, with the same results."""
-    node.op, node.attrs = name, options
-    node.inputs = node.inputs if inputs is None else list(inputs)
-
-
-def _int32(b: Builder, x: Any) -> Value:
-    x = x if isinstance(x, Value) else b.sizes(x)
-    if x.const is not None:
-        return b.const(x.const.clip(-END, END), INT32)
-    return b.Cast(x, to=INT32)
-
-
-def _stored(b: Builder, number: float, like: Value) -> Value:
-    """A real number as a scalar operand of `like`'s type and scale."""
-    if not like.quant:
-        return b.const(number, like.dtype)
-    with np.errstate(over="ignore"):
-        return Value(
-            like.dtype, (), quantize(np.array(number, FLOAT), like.quant), quant=like.quant
-        )
-
-
-def _weights(b: Builder, x: Value, perm: Perm) -> Value:
-    """In LiteRT's order. Weights that are stored narrower are reordered before they widen."""
-    if (widen := x.made_by("DEQUANTIZE")) and widen.inputs[0].const is not None:
-        stored = _weights(b, widen.inputs[0], perm)
-        return operator(b, "DEQUANTIZE", [stored], Value(x.dtype, stored.shape))
-    if x.const is None or not x.quant:
-        return b.Transpose(x, perm=perm)
-    moved = x.const.transpose(perm)
-    return Value(x.dtype, moved.shape, moved, quant=x.quant.transposed(perm))
-
-
-def _bias(b: Builder, node: Node, count: Dim) -> Value:
-    """Convolutions need one, in the type of their sums."""
-    x, weights, *given = node.inputs
-    if given or not (x.quant and weights.quant):
-        return given[0] if given else b.const(np.zeros(int(count)), FLOAT)
-    dtype, scale = INT64 if x.dtype.itemsize == 2 else INT32, x.quant.scale * weights.quant.scale
-    quant = Quant(scale, np.zeros(len(scale), dtype), 0 if len(scale) > 1 else None)
-    return Value(dtype, (count,), np.zeros(int(count), dtype), quant=quant)
-
-
-def _fused(node: Node) -> dict[str, int]:
-    return {"fusedActivationFunction": FUSED[node.attrs["clip"]] if "clip" in node.attrs else 0}
-
-
-def _window(node: Node) -> dict[str, int]:
-    strides = zip(("strideW", "strideH", "strideD"), node.attrs["strides"][::-1], strict=False)
-    return {
-        "padding": _SAME if node.attrs["pads"] == "same" else _VALID,
-        **_fused(node),
-        **dict(strides),
-    }
-
-
 def _arithmetic(b: Builder, node: Node) -> None:
     x, y = node.inputs
     if node.op == "Mul" and x is y and x.dtype == FLOAT and "clip" not in node.attrs:
-        return _become(node, "SQUARE", [x])
+        return become(node, "SQUARE", [x])
     scales = {} if node.op == "Mul" else {"potScaleInt16": False}
-    return _become(node, node.op.upper(), **_fused(node), **scales)
+    return become(node, node.op.upper(), **fused(node), **scales)
 
 
 def _clip(b: Builder, node: Node) -> Value | None:
     x, bounds = node.inputs[0], (node.attrs["min"], node.attrs["max"])
     if bounds in FUSED:
-        return _become(node, ("RELU", "RELU_N1_TO_1", "RELU6")[FUSED[bounds] - 1])
+        return become(node, ("RELU", "RELU_N1_TO_1", "RELU6")[FUSED[bounds] - 1])
     for name, bound in zip(("MAXIMUM", "MINIMUM"), bounds, strict=True):
         if math.isfinite(bound):
-            x = operator(b, name, [x, _stored(b, bound, x)], x)
+            x = operator(b, name, [x, stored_as(b, bound, x)], x)
     return x if x.quant is node.output.quant else operator(b, "QUANTIZE", [x], node.output)
 
 
@@ -161,14 +93,14 @@ def _prelu(b: Builder, node: Node) -> None:
     x, slope = node.inputs
     if slope.const is not None and x.rank > 1 and slope.shape[0] == 1:
         slope = Value(slope.dtype, slope.shape[1:], slope.const[0], quant=slope.quant)
-    _become(node, "PRELU", [x, slope])
+    become(node, "PRELU", [x, slope])
 
 
 def _cast(b: Builder, node: Node) -> Value | None:
     x, to = node.inputs[0], node.output.dtype
     if np.dtype("uint64") in (x.dtype, to):
         raise Unsupported("LiteRT cannot compute with uint64")
-    return _become(node, "DEQUANTIZE" if x.const is not None and x.dtype == np.float16 else "CAST")
+    return become(node, "DEQUANTIZE" if x.const is not None and x.dtype == np.float16 else "CAST")
 
 
 def _arg(b: Builder, node: Node) -> Value:
@@ -182,7 +114,7 @@ def _arg(b: Builder, node: Node) -> Value:
 def _top_k(b: Builder, node: Node) -> list[Value]:
     x, k = node.inputs
     values, indices = operator(
-        b, "TOPK_V2", [x, _int32(b, k)], node.output, Value(INT32, node.output.shape)
+        b, "TOPK_V2", [x, int32(b, k)], node.output, Value(INT32, node.output.shape)
     )
     return [values, b.Cast(indices, to=node.outputs[1].dtype)]
 
@@ -195,7 +127,7 @@ def _split(b: Builder, node: Node) -> list[Value] | None:
         and len(sizes) <= 4
         and x.dtype.name in ("float32", "int8", "uint8", "int16")
     ):
-        return _become(node, "SPLIT", [b.const(axis, INT32), x], numSplits=len(sizes))
+        return become(node, "SPLIT", [b.const(axis, INT32), x], numSplits=len(sizes))
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     parts = [b.slice(x, axis, start, end) for start, end in bounds]
     for part in parts:
@@ -214,25 +146,25 @@ def _slice(b: Builder, node: Node) -> None:
     plain = max(node.attrs["steps"]) == 1 and starts.const is not None and ends.const is not None
     if plain and all(isinstance(x.shape[axis], int) for axis in axes):
         sizes = [size if isinstance(size, int) else -1 for size in node.output.shape]
-        return _become(node, "SLICE", [x, _int32(b, begin), _int32(b, sizes)])
-    bounds = [_int32(b, b.Max(b.Min(v, END), -END)) for v in (begin, per_axis(ends, END), steps)]
+        return become(node, "SLICE", [x, int32(b, begin), int32(b, sizes)])
+    bounds = [int32(b, b.Max(b.Min(v, END), -END)) for v in (begin, per_axis(ends, END), steps)]
     whole = sum(1 << axis for axis in range(x.rank) if axis not in axes)
-    return _become(node, "STRIDED_SLICE", [x, *bounds], beginMask=whole, endMask=whole)
+    return become(node, "STRIDED_SLICE", [x, *bounds], beginMask=whole, endMask=whole)
 
 
 def _pad(b: Builder, node: Node) -> None:
     x, pads = node.inputs[0], b.const(node.attrs["pads"], INT32)
     if node.attrs["mode"] == "reflect":
-        return _become(node, "MIRROR_PAD", [x, pads], mode=0)
+        return become(node, "MIRROR_PAD", [x, pads], mode=0)
     if node.attrs["value"] == 0:
-        return _become(node, "PAD", [x, pads])
-    return _become(node, "PADV2", [x, pads, _stored(b, node.attrs["value"], x)])
+        return become(node, "PAD", [x, pads])
+    return become(node, "PADV2", [x, pads, stored_as(b, node.attrs["value"], x)])
 
 
 def _scatter(b: Builder, node: Node) -> Value:
     """On rows: see `forms`. LiteRT's own SCATTER_ND can only add into zeros."""
     (x, rows, updates), reduction = node.inputs, node.attrs["reduction"]
-    rows, count = _int32(b, b.Reshape(rows, [-1])), _int32(b, [x.shape[0]])
+    rows, count = int32(b, b.Reshape(rows, [-1])), int32(b, [x.shape[0]])
     if reduction == "none" and rows.shape == (1,) and x.dtype == FLOAT:
         start = b.Concat(rows, b.const([0], INT32), axis=0)
         return operator(b, "DYNAMIC_UPDATE_SLICE", [x, updates, start], x)
@@ -242,7 +174,7 @@ def _scatter(b: Builder, node: Node) -> Value:
         source = b.Where(b.Less(last, 0), b.arange(x.shape[0], INT32), b.Add(last, x.shape[0]))
         return b.Gather(b.Concat(x, updates, axis=0), source, axis=0)
     if reduction == "add":
-        inputs = [b.unsqueeze(rows, 1), updates, _int32(b, x.shape)]
+        inputs = [b.unsqueeze(rows, 1), updates, int32(b, x.shape)]
         return b.Add(x, operator(b, "SCATTER_ND", inputs, x))
     if x.dtype == INT64:
         raise Unsupported(f"LiteRT cannot scatter int64 with reduction={reduction!r}")
@@ -259,70 +191,19 @@ def _non_zero(b: Builder, node: Node) -> Value:
 
 def _random(b: Builder, node: Node) -> None:
     name = "RANDOM_STANDARD_NORMAL" if node.attrs["normal"] else "RANDOM_UNIFORM"
-    _become(node, name, [_int32(b, node.inputs[0])])
-
-
-def _matmul(b: Rewriter, node: Node) -> None:
-    x, y = node.inputs
-    turned = y.made_by("TRANSPOSE")
-    swap = (*range(y.rank - 2), y.rank - 1, y.rank - 2)
-    if turned and tuple(elements(turned.inputs[1])) == swap:
-        return _become(node, "BATCH_MATMUL", [x, turned.inputs[0]], adjY=True)
-    return _become(node, "BATCH_MATMUL")
-
-
-def _linear(b: Builder, node: Node) -> None:
-    x, weights, *bias = node.inputs
-    hybrid = bool(weights.quant) and not x.quant
-    inputs = [x, _weights(b, weights, (1, 0)), *bias]
-    options = {"keepNumDims": x.rank != 2, "asymmetricQuantizeInputs": hybrid, **_fused(node)}
-    _become(node, "FULLY_CONNECTED", inputs, **options)
-
-
-def _conv(b: Builder, node: Node) -> None:
-    x, weights = node.inputs[:2]
-    outputs, group = int(weights.shape[0]), node.attrs["group"]
-    name, perm, options = "CONV_2D", (0, 2, 3, 1), _window(node)
-    options["dilationHFactor"], options["dilationWFactor"] = node.attrs["dilations"]
-    if group > 1 and weights.shape[1] == 1:
-        name, perm, options["depthMultiplier"] = "DEPTHWISE_CONV_2D", (1, 2, 3, 0), outputs // group
-    _become(node, name, [x, _weights(b, weights, perm), _bias(b, node, outputs)], **options)
-
-
-def _conv_transpose(b: Builder, node: Node) -> None:
-    x, weights, *bias = node.inputs
-    name, perm = (
-        ("TRANSPOSE_CONV", (1, 2, 3, 0)) if x.rank == 4 else ("CONV_3D_TRANSPOSE", (2, 3, 4, 1, 0))
-    )
-    shape = _int32(b, node.output.shape)
-    _become(node, name, [shape, _weights(b, weights, perm), x, *bias], **_window(node))
-
-
-def _pool(b: Builder, node: Node) -> None:
-    height, width = node.attrs["kernel"]
-    name = "MAX_POOL_2D" if node.op == "MaxPool" else "AVERAGE_POOL_2D"
-    _become(node, name, filterHeight=height, filterWidth=width, **_window(node))
-
-
-def _resize(b: Builder, node: Node) -> None:
-    x, sizes = node.inputs
-    name = "RESIZE_BILINEAR" if node.attrs["mode"] == "linear" else "RESIZE_NEAREST_NEIGHBOR"
-    corners, centres = (
-        node.attrs["coordinates"] == kind for kind in ("align_corners", "half_pixel")
-    )
-    _become(node, name, [x, _int32(b, sizes)], alignCorners=corners, halfPixelCenters=centres)
+    become(node, name, [int32(b, node.inputs[0])])
 
 
 def _quantize(b: Builder, node: Node) -> None:
     node.output.quant = node.attrs["quant"]
-    _become(node, "QUANTIZE")
+    become(node, "QUANTIZE")
 
 
 def _dequantize(b: Builder, node: Node) -> Value | None:
     x, quant = node.inputs[0], node.attrs["quant"]
     if x.quant or (x.const is not None and x.dtype.itemsize == 1):
         stored = x if x.const is None else Value(x.dtype, x.shape, x.const, quant=quant)
-        return _become(node, "DEQUANTIZE", [stored])
+        return become(node, "DEQUANTIZE", [stored])
     zero, scale = (along(values, quant, x.rank) for values in (quant.zero_point, quant.scale))
     return b.Mul(b.Sub(b.Cast(x, to=FLOAT), zero), scale)
 
@@ -332,43 +213,39 @@ def _with_ints(name: str, operand: str, **options: Any) -> Callable[[Builder, No
 
     def select(b: Builder, node: Node) -> None:
         rest = {key: value for key, value in node.attrs.items() if key != operand}
-        _become(
-            node, name, [node.inputs[0], b.const(node.attrs[operand], INT32)], **rest, **options
-        )
+        become(node, name, [node.inputs[0], b.const(node.attrs[operand], INT32)], **rest, **options)
 
     return select
 
 
 _OPERATORS: dict[str, Callable[[Any, Node], Any]] = {
-    **dict.fromkeys(_DIRECT, lambda b, node: _become(node, _DIRECT[node.op], **node.attrs)),
+    **dict.fromkeys(_DIRECT, lambda b, node: become(node, _DIRECT[node.op], **node.attrs)),
     **{op: _with_ints(name, "axes", keepDims=True) for op, name in _REDUCTIONS.items()},
     **dict.fromkeys(("Add", "Sub", "Mul"), _arithmetic),
     **dict.fromkeys(("ArgMax", "ArgMin"), _arg),
-    **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
+    **LAYERS,
     "Transpose": _with_ints("TRANSPOSE", "perm"),
     "CumSum": _with_ints("CUMSUM", "axis"),
     "Random": _random,
-    "Softmax": lambda b, node: _become(node, "SOFTMAX", beta=1.0),
-    "LogSoftmax": lambda b, node: _become(node, "LOG_SOFTMAX"),
-    "Reshape": lambda b, node: _become(
-        node, "RESHAPE", [node.inputs[0], _int32(b, node.inputs[1])]
+    "Softmax": lambda b, node: become(node, "SOFTMAX", beta=1.0),
+    "LogSoftmax": lambda b, node: become(node, "LOG_SOFTMAX"),
+    "Reshape": lambda b, node: become(node, "RESHAPE", [node.inputs[0], int32(b, node.inputs[1])]),
+    "Expand": lambda b, node: become(
+        node, "BROADCAST_TO", [node.inputs[0], int32(b, node.inputs[1])]
     ),
-    "Expand": lambda b, node: _become(
-        node, "BROADCAST_TO", [node.inputs[0], _int32(b, node.inputs[1])]
-    ),
-    "Shape": lambda b, node: _become(node, "SHAPE", outType=4 if node.output.dtype == INT64 else 2),
-    "NMS": lambda b, node: _become(
+    "Shape": lambda b, node: become(node, "SHAPE", outType=4 if node.output.dtype == INT64 else 2),
+    "NMS": lambda b, node: become(
         node,
         "NON_MAX_SUPPRESSION_V4",
-        [*node.inputs[:2], _int32(b, node.inputs[2]), *node.inputs[3:]],
+        [*node.inputs[:2], int32(b, node.inputs[2]), *node.inputs[3:]],
     ),
-    "If": lambda b, node: _become(
+    "If": lambda b, node: become(
         node,
         "IF",
         thenSubgraphIndex=node.attrs["then_branch"],
         elseSubgraphIndex=node.attrs["else_branch"],
     ),
-    "While": lambda b, node: _become(
+    "While": lambda b, node: become(
         node, "WHILE", condSubgraphIndex=node.attrs["cond"], bodySubgraphIndex=node.attrs["body"]
     ),
     "Clip": _clip,
@@ -380,11 +257,6 @@ _OPERATORS: dict[str, Callable[[Any, Node], Any]] = {
     "Pad": _pad,
     "ScatterND": _scatter,
     "NonZero": _non_zero,
-    "MatMul": _matmul,
-    "Linear": _linear,
-    "Conv": _conv,
-    "ConvTranspose": _conv_transpose,
-    "Resize": _resize,
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
 }

@@ -11,9 +11,10 @@ from converters.core.graph import Graph
 from converters.core.naming import Names, provenance, separate_outputs
 from converters.errors import Refusal, Unsupported
 from converters.formats.base import ModelFile, Written
-from converters.formats.litert import flatbuffer
+from converters.formats.litert import flatbuffer, xnnpack
+from converters.formats.litert.emit import FUSED, FUSING
 from converters.formats.litert.forms import choose_forms
-from converters.formats.litert.operators import FUSED, select_operators
+from converters.formats.litert.operators import select_operators
 from converters.formats.litert.types import fit_types
 from converters.interface import METADATA_KEY
 from converters.passes.activations import fuse_activations
@@ -44,6 +45,9 @@ def compile_graph(
     graph = job.core()
     steer(graph)  # before quantization, so that what it substitutes is calibrated
     is_float = job.options.precision == "fp32" and not any("quant" in n.attrs for n in graph.walk())
+    for_xnnpack = _has_float_activations(graph, job) and job.options.profile == "cpu"
+    if for_xnnpack:
+        xnnpack.before_layout(graph)
     if not is_float:
         from converters.formats.litert import quantized
 
@@ -52,12 +56,21 @@ def compile_graph(
     try:
         passes.channels_last(graph, job.options.layout)
         fit(graph)
+        if for_xnnpack:
+            xnnpack.after_layout(graph)
         if not is_float:
             graph = quantized.after_layout(graph, job)
+        if job.options.profile == "cpu" and job.options.target != "edgetpu":
+            xnnpack.pad_pools(graph)
         finish(graph, max_rank)
     except Unsupported as error:
         raise Refusal(f"LiteRT cannot run this model: {error}.") from error
     return graph
+
+
+def _has_float_activations(graph: Graph, job: Conversion) -> bool:
+    calibrated = job.options.precision in ("int8", "int16x8") or job.options.target == "edgetpu"
+    return not calibrated and not any(node.op == "QuantizeLinear" for node in graph.walk())
 
 
 def fit(graph: Graph) -> None:
@@ -68,7 +81,7 @@ def fit(graph: Graph) -> None:
 
 
 def finish(graph: Graph, max_rank: int = _RANK) -> None:
-    fuse_activations(graph, FUSED, hosts=("Conv", "Linear", "Add", "Sub", "Mul"))
+    fuse_activations(graph, FUSED, FUSING)
     use_same_padding(graph)  # after fusing, which shows it the pools that zeros can pad
     # Last, since the steps above emit broadcasts and slices.
     limit_rank(graph, min(max_rank, _RANK), _RANKS if max_rank >= _RANK else {})

@@ -1,0 +1,135 @@
+"""ONNX to LiteRT beside onnx2tf: correctness, conversion time, peak memory and latency.
+
+    python -m benchmarks.litert --corpus DIR --onnx2tf PROGRAM [NAME...]
+
+Times are whole-process wall-clock seconds, the best of several turns that the tools take in
+alternation. Modelport runs with --no-verify, and onnx2tf with its quickest flags. Both files then
+run in the same stock interpreter on one thread, and are judged against ONNX Runtime.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+
+from benchmarks import litert_files as files
+
+MODELPORT = Path(sys.executable).with_name("modelport")
+QUICKEST = ["-nuo", "-nuonag", "-n"]
+
+
+@dataclass
+class Side:
+    seconds: float = float("inf")
+    megabytes: float = 0
+    right: bool = False
+    milliseconds: float = float("inf")
+
+    def convert(self, command: Sequence[Any], folder: Path) -> None:
+        """GNU time measures the peak, since a child of this process would inherit its size."""
+        path = f"{Path(command[0]).parent}{os.pathsep}{os.environ['PATH']}"
+        began = time.perf_counter()
+        done = subprocess.run(
+            ["time", "-f", "%M", *map(str, command)],
+            cwd=folder,
+            env={**os.environ, "PATH": path},
+            capture_output=True,
+            check=False,
+        )
+        self.seconds = min(self.seconds, time.perf_counter() - began)
+        self.megabytes = int(done.stderr.split()[-1]) / 1024
+
+
+def is_right(found: Sequence[Any], wanted: Sequence[Any], quantized: bool) -> bool:
+    """Quantized kernels round differently, so those outputs may be a few steps apart."""
+    tolerance = 5e-2 if quantized else 1e-3
+    return all(
+        a.shape == b.shape and np.abs(a - b.astype(float)).max() <= tolerance * np.abs(b).max()
+        for a, b in zip(found, wanted, strict=True)
+    )
+
+
+def measure(model: Path, onnx2tf: Path, turns: int, scratch: Path) -> tuple[Side, Side]:
+    import onnxruntime
+
+    ours, theirs = Side(), Side()
+    for _ in range(turns):
+        shutil.copy(model / "model.onnx", scratch)  # onnx2tf overwrites its input
+        ours.convert(
+            [MODELPORT, "convert", "model.onnx", "--to", "litert", "--no-verify", "-o", "."],
+            scratch,
+        )
+        theirs.convert([onnx2tf, "-i", "model.onnx", "-o", "theirs", *QUICKEST], scratch)
+    feed = dict(np.load(model / "inputs.npz"))
+    wanted = onnxruntime.InferenceSession(model / "model.onnx").run(None, feed)
+    quantized = b"QuantizeLinear" in (model / "model.onnx").read_bytes()
+    folder, other = next(scratch.glob("*-litert-*")), scratch / "theirs/model_float32.tflite"
+    ours.right = is_right(files.run_our_file(folder, feed), wanted, quantized)
+    running = [(ours, files.invoked(folder / "model.tflite", files.our_inputs(folder, feed)))]
+    try:
+        theirs.right = is_right(files.run_onnx2tf_file(other, feed, wanted), wanted, quantized)
+        running.append((theirs, files.invoked(other, files.onnx2tf_inputs(other, feed))))
+    except (RuntimeError, ValueError) as error:
+        print(f"{model.name}: onnx2tf's file does not run: {error}"[:200], file=sys.stderr)
+    for _ in range(10):
+        for side, interpreter in running * 3:
+            began = time.thread_time()
+            interpreter.invoke()
+            side.milliseconds = min(side.milliseconds, 1000 * (time.thread_time() - began))
+    return ours, theirs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpus", type=Path, required=True)
+    parser.add_argument("--onnx2tf", type=Path, required=True)
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("names", nargs="*")
+    args = parser.parse_args()
+    print(
+        "| Model | MB | Seconds | Faster | Peak MB | Less | Latency, ms | Faster |\n"
+        + "|---" * 8
+        + "|"
+    )
+    pairs = []
+    for model in [args.corpus / name for name in args.names] or sorted(args.corpus.iterdir()):
+        with tempfile.TemporaryDirectory() as scratch:
+            ours, theirs = measure(model, args.onnx2tf.absolute(), args.turns, Path(scratch))
+        pairs.append((ours, theirs))
+        latency = (
+            f"{theirs.milliseconds / ours.milliseconds:.2f}x"
+            if theirs.right
+            else "its file is wrong"
+        )
+        cells = [
+            model.name + " (WRONG)" * (not ours.right),
+            f"{(model / 'model.onnx').stat().st_size / 1e6:.0f}",
+            f"{ours.seconds:.2f} / {theirs.seconds:.2f}",
+            f"{theirs.seconds / ours.seconds:.1f}x",
+            f"{ours.megabytes:.0f} / {theirs.megabytes:.0f}",
+            f"{theirs.megabytes / ours.megabytes:.1f}x",
+            f"{ours.milliseconds:.3g} / {theirs.milliseconds:.3g}",
+            latency,
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    right = [sum(side.right for side in tool) for tool in zip(*pairs, strict=True)]
+    print(f"Right: {right[0]} and {right[1]} of {len(pairs)}")
+    print(f"Conversion: {geometric_mean(b.seconds / a.seconds for a, b in pairs):.2f}x faster")
+    ratios = [b.milliseconds / a.milliseconds for a, b in pairs if b.right]
+    print(f"Latency: {geometric_mean(ratios):.2f}x faster, {min(ratios):.2f}x at worst")
+
+
+if __name__ == "__main__":
+    main()

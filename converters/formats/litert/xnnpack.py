@@ -1,0 +1,144 @@
+"""Equivalent forms that XNNPACK, LiteRT's default on CPUs, runs several times faster.
+
+Each was chosen by timing both forms on one thread.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from converters.core.graph import Graph, Node, Value
+from converters.core.ops import END, FLOAT, with_size
+from converters.core.rewrite import Rewriter, Rule, rewrite
+from converters.formats.litert.emit import FUSED, FUSING
+from converters.passes.activations import fuse_activations
+from converters.passes.channel_routes import fold_channel_routes
+from converters.passes.expand import expand_ops
+from converters.passes.padding import like, needs_explicit_padding
+
+_DEPTHWISE_TAPS = 25  # larger kernels fall back to a general routine that is ten times slower
+_THIN = 32  # channels; from here on, the builtin nearest resize copies runs that are long enough
+_MAX_PIECES = 8
+_MAX_FILLING = 1 << 14  # elements of padding that are worth storing in the file
+
+
+def before_layout(graph: Graph) -> None:
+    """For float activations, as is `after_layout`."""
+    rewrite(graph, {"Conv": _split_depthwise})
+
+
+def after_layout(graph: Graph) -> None:
+    expand_ops(graph, ["LogSoftmax"])
+    widened: dict[str, Rule] = dict.fromkeys(("Add", "Sub", "Mul", "Div"), _widen_rows)
+    rewrite(graph, {"Pad": _pad_by_joining, "Resize": _repeat_by_joining, **widened})
+    fuse_activations(graph, FUSED, FUSING)
+    fold_channel_routes(graph)
+
+
+def pad_pools(graph: Graph) -> None:
+    """For integer activations too."""
+    rewrite(graph, {"MaxPool": _repeat_edges})
+
+
+def _repeat_edges(b: Rewriter, node: Node) -> Value | None:
+    """Repeated edges change no maximum, and joining them is far quicker than padding."""
+    x, pads = node.inputs[0], node.attrs["pads"]
+    if not needs_explicit_padding(node) or max(map(sum, pads)) > _MAX_PIECES:
+        return None
+    for axis, (before, after) in enumerate(pads, 1):
+        first, last = (like(x, b.slice(x, axis, *bounds)) for bounds in ((0, 1), (-1, END)))
+        size, stride = x.shape[axis], node.attrs["strides"][axis - 1]
+        if isinstance(size, int):  # no window reaches the rest
+            after = max(
+                after - (size + before + after - node.attrs["kernel"][axis - 1]) % stride, 0
+            )
+        x = like(x, b.Concat(*[first] * before, x, *[last] * after, axis=axis))
+    return like(node.output, b.MaxPool(x, **{**node.attrs, "pads": ((0, 0), (0, 0))}))
+
+
+def _widen_rows(b: Rewriter, node: Node) -> Value | None:
+    """A constant for each of a few channels is applied a pixel at a time. Tiled, it is by rows."""
+    x, other = node.inputs
+    if other.const is None or x.dtype != FLOAT or x.rank < 3 or not x.is_static:
+        return None
+    *rows, width, channels = x.static_shape
+    if not 1 < other.size == other.shape[-1] == channels <= _MAX_PIECES or width < _THIN:
+        return None
+    wide = b.emit(
+        node.op, b.Reshape(x, [*rows, -1]), np.tile(other.const.ravel(), width), **node.attrs
+    )
+    return b.Reshape(wide, x.shape)
+
+
+def _split_depthwise(b: Rewriter, node: Node) -> Value | None:
+    """A large depthwise kernel as the sum of bands of its rows or columns."""
+    (x, weights, *bias), attrs = node.inputs, node.attrs
+    if x.rank != 4 or weights.const is None or attrs["pads"] == "same":
+        return None
+    if (
+        not attrs["group"] == weights.shape[0] == x.shape[1]
+        or weights.size <= _DEPTHWISE_TAPS * attrs["group"]
+    ):
+        return None
+    axis = 2 if weights.shape[2] != 1 else 3
+    length = int(weights.shape[axis])
+    band = _DEPTHWISE_TAPS // int(weights.shape[5 - axis])
+    if not band or length > band * _MAX_PIECES:
+        return None
+    (before, after), dilation, size = (
+        attrs["pads"][axis - 2],
+        attrs["dilations"][axis - 2],
+        x.shape[axis],
+    )
+    if not isinstance(size, int) or size <= (length - 1) * dilation - min(before, after):
+        pads = [(before, after) if other == axis else (0, 0) for other in range(4)]
+        x, before, after = b.Pad(x, pads=pads, mode="constant", value=0), 0, 0
+    terms = []
+    for first in range(0, length, band):
+        lead, trail = before - first * dilation, after - max(length - first - band, 0) * dilation
+        seen = b.slice(x, axis, max(-lead, 0), min(trail, 0) or END)
+        own = [(max(lead, 0), max(trail, 0)) if a == axis else attrs["pads"][a - 2] for a in (2, 3)]
+        kernel = b.slice(weights, axis, first, first + band)
+        terms.append(b.Conv(seen, kernel, *bias[: first == 0], **{**attrs, "pads": own}))
+    return functools.reduce(b.Add, terms)
+
+
+def _pad_by_joining(b: Rewriter, node: Node) -> Value | None:
+    """XNNPACK pads only with zeros, and the builtin mirror works one element at a time."""
+    x, pads, value = node.inputs[0], node.attrs["pads"], node.attrs["value"]
+    mirrors = node.attrs["mode"] == "reflect"
+    if x.dtype != FLOAT or (mirrors and max(map(max, pads)) > _MAX_PIECES):
+        return None
+    if not mirrors and (not value or not x.is_static or node.output.size - x.size > _MAX_FILLING):
+        return None
+    for axis, (before, after) in enumerate(pads):
+        if mirrors:
+            head = [b.slice(x, axis, index, index + 1) for index in range(before, 0, -1)]
+            tail = [b.slice(x, axis, -index - 2, -index - 1) for index in range(after)]
+        else:
+            head, tail = (
+                [b.full(with_size(x.shape, axis, n), value, FLOAT)] for n in (before, after)
+            )
+        x = b.Concat(*head, x, *tail, axis=axis)
+    return x
+
+
+def _repeat_by_joining(b: Rewriter, node: Node) -> Value | None:
+    """Nearest upsampling of few channels by a whole factor."""
+    x, y = node.inputs[0], node.output
+    if node.attrs["mode"] != "nearest" or node.attrs["coordinates"] == "align_corners":
+        return None
+    if not (x.is_static and y.is_static):
+        return None
+    (batch, height, width, channels), (_, rows, columns, _) = x.static_shape, y.static_shape
+    if (
+        channels >= _THIN
+        or rows % height
+        or columns % width
+        or rows * columns > 16 * height * width
+    ):
+        return None
+    wide = b.Reshape(b.Concat(*[x] * (columns // width), axis=3), [batch, height, -1])
+    return b.Reshape(b.Concat(*[wide] * (rows // height), axis=2), y.shape)

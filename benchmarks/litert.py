@@ -3,8 +3,9 @@
     python -m benchmarks.litert --corpus DIR --onnx2tf PROGRAM [NAME...]
 
 Times are whole-process wall-clock seconds, the best of several turns that the tools take in
-alternation. Modelport runs with --no-verify, and onnx2tf with its quickest flags. Both files then
-run in the same stock interpreter on one thread, and are judged against ONNX Runtime.
+alternation. Modelport runs with --no-verify, and onnx2tf with its quickest flags. Its file is
+then made again with its default flags, which give more right ones. Both files run in the same
+stock interpreter on one thread, and are judged against ONNX Runtime.
 """
 
 from __future__ import annotations
@@ -72,10 +73,12 @@ def measure(model: Path, onnx2tf: Path, turns: int, scratch: Path) -> tuple[Side
             scratch,
         )
         theirs.convert([onnx2tf, "-i", "model.onnx", "-o", "theirs", *QUICKEST], scratch)
+    shutil.copy(model / "model.onnx", scratch)
+    Side().convert([onnx2tf, "-i", "model.onnx", "-o", "default"], scratch)
     feed = dict(np.load(model / "inputs.npz"))
     wanted = onnxruntime.InferenceSession(model / "model.onnx").run(None, feed)
     quantized = b"QuantizeLinear" in (model / "model.onnx").read_bytes()
-    folder, other = next(scratch.glob("*-litert-*")), scratch / "theirs/model_float32.tflite"
+    folder, other = next(scratch.glob("*-litert-*")), scratch / "default/model_float32.tflite"
     ours.right = is_right(files.run_our_file(folder, feed), wanted, quantized)
     running = [(ours, files.invoked(folder / "model.tflite", files.our_inputs(folder, feed)))]
     try:

@@ -27,7 +27,8 @@ def _reshape(b: Builder, x: Value, shape: Value) -> Value | None:
     if after == x.shape:
         return x
     if x.const is not None and all(isinstance(size, int) for size in after):
-        return b.const(x.const.reshape(tuple(map(int, after))), x.dtype)
+        array = x.const.reshape(tuple(map(int, after)))
+        return Value(x.dtype, after, array, quant=x.quant) if x.quant else b.const(array, x.dtype)
     if x.is_weight and (weight := _reshape_quantized(b, x, after)):
         return weight
     if earlier := x.made_by("Reshape"):

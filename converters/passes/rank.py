@@ -29,7 +29,16 @@ def limit_rank(graph: Graph, limit: int, limits: Mapping[str, int] | None = None
         _carry_scales(b.nodes[first:], node)
         return result
 
-    return rewrite(graph, dict.fromkeys(_FORMS, lower))
+    def join(b: Rewriter, node: Node) -> Value | None:
+        """Skips a tensor of high rank that only lies between two reshapes."""
+        earlier = node.inputs[0].made_by("Reshape")
+        if not earlier or earlier.output.rank <= limit:
+            return None
+        y = b.node("Reshape", [earlier.inputs[0], node.inputs[1]], {})
+        y.quant = node.output.quant
+        return y
+
+    return rewrite(graph, {**dict.fromkeys(_FORMS, lower), "Reshape": join})
 
 
 def _carry_scales(nodes: Sequence[Node], original: Node) -> None:

@@ -40,6 +40,7 @@ def test_non_max_suppression(tmp_path, center, limit):
     )  # fmt: skip
     rng = np.random.default_rng(0)
     boxes = rng.random((2, 6, 4)) + np.array([0, 0, 1, 1])
+    boxes[0, 1:4] = [2, 2, 2, 3]  # of no area
     at_the_threshold = np.tile([[0, 0, 2, 2], [0, 0, 1, 1]], (2, 3, 1))
     scores = [
         rng.random((2, 3, 6)),

@@ -33,7 +33,8 @@ def test_large_depthwise_kernels_are_split(tmp_path, shape, kernel, attrs):
 SHUFFLES = {
     "halves": "r{0} = Reshape(j{0}, groups) t{0} = Transpose<perm=[0,2,1,3,4]>(r{0}) "
     "s{0} = Reshape(t{0}, image) keep{0}, use{0} = Split<axis=1, num_outputs=2>(s{0})",
-    "alternate": "keep{0} = Slice(j{0}, zero, end, one, two) use{0} = Slice(j{0}, one, end, one, two)",
+    "alternate": "keep{0} = Slice(j{0}, zero, end, one, two) "
+    "use{0} = Slice(j{0}, one, end, one, two)",
 }
 
 

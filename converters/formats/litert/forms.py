@@ -49,13 +49,25 @@ def _sorted_nms(b: Rewriter, node: Node) -> list[Value]:
     boxes, scores, limit, iou, threshold = node.inputs
     boxes = b.Concat(boxes, np.zeros((1, 4), FLOAT), axis=0)
     scores = b.Concat(scores, np.array([-math.inf], FLOAT), axis=0)
-    count = scores.shape[0]
+    count, boxes = scores.shape[0], _with_area(b, boxes)
     ranked, order = b.TopK(scores, b.scalar(count))
     ranks = b.Where(b.Less(threshold, ranked), b.Sub(count, b.arange(count, FLOAT)), 0)
     above = b.Min(b.Add(b.Mul(iou, 1 + 2**-23), 1e-30), 1)
     kept, valid = b.NMS(b.Gather(boxes, order, axis=0), ranks, b.Add(limit, 1), above, 0.5)
     chosen = b.Gather(b.Cast(order, to=INT32), b.slice(kept, 0, 0, limit), axis=0)
     return [chosen, b.Min(valid, b.Cast(limit, to=INT32))]
+
+
+def _with_area(b: Rewriter, boxes: Value) -> Value:
+    """LiteRT picks a box of no area again and again. Each becomes one that overlaps no other."""
+    sides = b.Abs(b.Sub(b.slice(boxes, 1, 2), b.slice(boxes, 1, 0, 2)))
+    area = b.Mul(b.slice(sides, 1, 0, 1), b.slice(sides, 1, 1))
+    below = b.Min(b.ReduceMin(boxes, axes=[0, 1]), -1)
+    columns = b.Mul(b.unsqueeze(b.arange(boxes.shape[0], FLOAT), 1), np.array([0, 1, 0, 1], FLOAT))
+    apart = b.Add(
+        b.Add(columns, np.array([0, 0, 0, 0.5], FLOAT)), b.Mul(below, np.array([3, 0, 2, 0], FLOAT))
+    )
+    return b.Where(b.Less(0, area), boxes, apart)
 
 
 def _scatter_rows(b: Rewriter, node: Node) -> Value | None:

@@ -130,15 +130,7 @@ SPECS: dict[str, Spec] = {
         corpus.MINILM, corpus.minilm_tokens, published(corpus.MINILM, "onnx/model_quantized.onnx")
     ),
     "1_gpt2": export(small("gpt2", **NO_CACHE), masked, tokens, TEXT, dynamo=True),
-    "1_t5_encoder": export(
-        lambda: (
-            default("t5", d_model=64, d_ff=128, d_kv=16, num_layers=2, use_cache=False)().encoder
-        ),
-        masked,
-        tokens,
-        TEXT,
-        dynamo=True,
-    ),
+    "1_roformer": export(small("roformer", **NO_CACHE), masked, tokens, TEXT, dynamo=True),
     "1_wav2vec2": export(small("wav2vec2", **NARROW_AUDIO), hidden, noise(1, 8000), {1: "samples"}),
     "1_deeplabv3": segmenter("deeplabv3_mobilenet_v3_large"),
     "1_faster_rcnn": detector("fasterrcnn_mobilenet_v3_large_320_fpn", box_detections_per_img=10),

@@ -116,7 +116,8 @@ def check(job: Conversion) -> None:
     check_source(job.source)
     check_data(options)
     registry.check(options, quantized_source=True)
-    if options.precision in registry.CALIBRATED and not options.calibration:
+    uncalibrated = options.precision in registry.CALIBRATED and not options.calibration
+    if uncalibrated or options.io_type != "float":  # only these depend on the source
         registry.check(options, quantized_source=is_quantized(job.hub.proto))
 
 

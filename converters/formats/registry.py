@@ -73,6 +73,12 @@ def check(options: Options, *, toolchain: bool = True, quantized_source: bool = 
             f"{options.precision} needs calibration data to measure each layer's range. Give "
             "about 100 typical inputs with --calibration: a folder of images, or an .npz."
         )
+    integer = options.precision in CALIBRATED or (quantized_source and options.precision == "fp32")
+    if options.io_type != "float" and not integer:
+        causes.append(
+            f"--io-type {options.io_type} needs integer activations. "
+            "Add --precision int8, or leave it out."
+        )
     if toolchain and (lack := missing(entry)):
         causes.append(lack)
     if entry.check:

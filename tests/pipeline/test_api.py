@@ -149,9 +149,13 @@ def test_every_cause_is_refused_at_once(monkeypatch):
         registry.check(Options(target="keras", precision="int4"))
 
 
-def test_int8_without_data_is_refused(model, tmp_path):
-    with pytest.raises(Refusal, match="needs calibration data"):
-        converters.convert(model, out=tmp_path, precision="int8")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"precision": "int8"}, "needs calibration data"), ({"io_type": "int8"}, "needs integer")],
+)
+def test_a_float_source_needs_data_to_become_integer(model, tmp_path, options, message):
+    with pytest.raises(Refusal, match=message):
+        converters.convert(model, out=tmp_path, **options)
 
 
 @pytest.mark.parametrize("sample", samples.index(), ids=lambda sample: sample.name)

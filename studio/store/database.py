@@ -12,8 +12,14 @@ from sqlalchemy.orm import Session
 from converters.errors import Refusal
 from studio.settings import Settings
 
-# The database is away or busy. The same statement may well succeed later.
-OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+# The database is away or busy, or has ended a session that froze in a transaction.
+# The same statement may well succeed later.
+OUTAGES = (
+    sa.exc.OperationalError,
+    sa.exc.InterfaceError,
+    sa.exc.InternalError,
+    sa.exc.TimeoutError,
+)
 
 _WRITE_LOCK = 0x6D6F64656C  # any number that no other user of the database takes
 

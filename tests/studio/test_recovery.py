@@ -2,17 +2,21 @@
 
 import os
 import signal
+import time
 from itertools import pairwise
+from threading import Event
 
 import pytest
+from sqlalchemy import update
 
 from converters import Refusal
-from studio.jobs.attempt import DOCKER_ONLY
+from studio.jobs import housekeeping
+from studio.jobs.attempt import DOCKER_ONLY, MAX_INTERRUPTIONS, Attempt, Workplace
 from studio.jobs.worker import running_worker
 from studio.server import serve
 from studio.settings import Settings
 from studio.store.backup import backup, restore
-from studio.store.tables import Fact
+from studio.store.tables import Fact, JobRow, WorkerRow
 from tests.studio.models import busy_guests, ended, endless_model, quick_model, verifying
 from tests.studio.running import Studio, Worker, ok, until
 
@@ -96,6 +100,33 @@ def test_each_gpu_runs_one_job_however_many_workers_see_it(office, tmp_path, mon
     for job in jobs:  # the device was passed, but has no driver, and the report says what ran
         assert "with Stand-in" in ann.jobs.log(job.id)
         assert job.report["converted"]["device"] == "CPU"
+
+
+def test_a_job_that_keeps_killing_its_worker_is_given_up(office):
+    studio = office()
+    ann = studio.hire("ann")
+    job = ann.jobs.convert(ann.uploads.add({"model.onnx": b"x"}, "model").id, {})
+    for _ in range(MAX_INTERRUPTIONS):
+        studio.store.db.execute(update(JobRow).values(state="running", worker="w", ticket="t"))
+        housekeeping.release(studio.store, "w")
+        assert ann.jobs.get(job.id).state == "queued"
+    Attempt(Workplace("w", studio.store, studio.queue, None, "", [], Event()), job.id, "t").run()
+    assert "worker died 5 times" in ann.jobs.get(job.id).error
+    assert ann.jobs.retry(job.id).state == "queued"
+
+
+def test_a_missing_toolchain_shows_before_queueing(office):
+    studio = office()
+    ann = studio.hire("ann")
+    model = ann.uploads.add({"model.onnx": b"x"}, "model").id
+    facts = {"sandbox": "docker", "version": "", "devices": [], "started": 0}
+    with studio.store.db.write() as session:
+        session.add(
+            WorkerRow(id="w", missing={"pb": "Install it."}, heartbeat=time.time(), **facts)
+        )
+    assert [target.name for target in ann.catalog.targets() if target.unavailable] == ["pb"]
+    with pytest.raises(Refusal, match="Install it"):
+        ann.jobs.convert(model, {"target": "pb"})
 
 
 def test_a_process_worker_cannot_join_an_exposed_studio(office):

@@ -57,21 +57,39 @@ FLOAT = {
     "depthwise_narrow": depthwise(5, (3, 3), "pads=[1,1,1,1]"),
     "depthwise_multiplied": conv((1, 6, 5, 9), (18, 1, 3, 3), "<group=6, pads=[1,1,1,1]>"),
     "transposed": conv(
-        (2, 5, 4, 6), (5, 7, 3, 4), "<strides=[2,3], pads=[1,0,1,2], output_padding=[1,1]>",
-        "ConvTranspose", "Relu", 7,
+        (2, 5, 4, 6),
+        (5, 7, 3, 4),
+        "<strides=[2,3], pads=[1,0,1,2], output_padding=[1,1]>",
+        "ConvTranspose",
+        "Relu",
+        7,
     ),
-    "transposed_3d": conv((1, 2, 3, 4, 5), (2, 3, 2, 2, 3), "<strides=[2,1,2]>", "ConvTranspose", channels=3),
+    "transposed_3d": conv(
+        (1, 2, 3, 4, 5), (2, 3, 2, 2, 3), "<strides=[2,1,2]>", "ConvTranspose", channels=3
+    ),
+    "computed_weights": case(
+        """(float[1,4,6,5] x, float[6,2,3,2] w, float[6] b, float[4,3,2,3] v)
+        => (float[1,6,?,?] y, float[1,3,?,?] t) {
+        c = Conv <group=2, pads=[1,0,1,1]> (x, w, b) y = Relu(c)
+        t = ConvTranspose <strides=[2,1]> (x, v) }"""
+    ),
     "linear": case(
-        "(float[2,7,13] x) => (float[2,7,70] y) { m = MatMul(x, w) y = Add(m, b) }", w=(13, 70), b=(70,)
+        "(float[2,7,13] x) => (float[2,7,70] y) { m = MatMul(x, w) y = Add(m, b) }",
+        w=(13, 70),
+        b=(70,),
     ),
-    "matmul": case("(float[2,1,8,5] a, float[3,5,19] b) => (float[2,3,8,19] y) { y = MatMul(a, b) }"),
+    "matmul": case(
+        "(float[2,1,8,5] a, float[3,5,19] b) => (float[2,3,8,19] y) { y = MatMul(a, b) }"
+    ),
     "pools": case("""(float[2,3,9,11] x) => (float[2,3,?,?] m, float[2,3,?,?] a, float[2,3,1,1] g) {
         m = MaxPool <kernel_shape=[3,2], strides=[2,3], pads=[1,1,1,0]> (x)
         a = AveragePool <kernel_shape=[2,3], strides=[1,2], pads=[1,1,0,1]> (x)
         g = GlobalAveragePool(x) }"""),
     "resize_linear": resize('mode="linear"', 8, 11),
     "resize_corners": resize('mode="linear", coordinate_transformation_mode="align_corners"', 3, 4),
-    "resize_nearest": resize('coordinate_transformation_mode="asymmetric", nearest_mode="floor"', 10, 21),
+    "resize_nearest": resize(
+        'coordinate_transformation_mode="asymmetric", nearest_mode="floor"', 10, 21
+    ),
     "unary": unary(
         *("Neg(x)", "Exp(x)", "Log(a)", "Sqrt(a)", "Sin(x)", "Cos(x)", "Atan(x)", "Erf(x)"),
         *("Floor(x)", "Ceil(x)", "Round(x)", "Sign(x)", "Sigmoid(big)", "Tanh(x)", "Tanh(big)"),
@@ -85,14 +103,19 @@ FLOAT = {
     "integers": case(
         """(int64[4,6] a) => (int64[4,6] d, int64[4,6] m, int32[4,6] c, bool[4,6] e) {
         n = Mul(a, k) d = Div(n, two) m = Mod(n, three) c = Cast <to=6> (n) e = Equal(a, two) }""",
-        k=ints(-7, 5, 2**40, -1, 3, 9), two=ints(2), three=ints(3),
+        k=ints(-7, 5, 2**40, -1, 3, 9),
+        two=ints(2),
+        three=ints(3),
     ),
     "reductions": case(
         """(float[3,70,4] x) => (float[1,70,1] s, float[3,1,4] m, float[3,70,1] p, float[1,1,1] h,
         int64[3,1,4] i, float[3,70,4] c) {
         s = ReduceSum(x, ends) m = ReduceMean(x, middle) p = ReduceProd(x, last) h = ReduceMax(x)
         i = ArgMin <axis=1> (x) c = CumSum <exclusive=1, reverse=1> (x, one) }""",
-        ends=ints(0, 2), middle=ints(1), last=ints(2), one=scalar(1, np.int64),
+        ends=ints(0, 2),
+        middle=ints(1),
+        last=ints(2),
+        one=scalar(1, np.int64),
     ),
     "layer_norm": case(
         "(float[5,77] x) => (float[5,77] y) { y = LayerNormalization(x, g, b) }", g=(77,), b=(77,)
@@ -103,27 +126,39 @@ FLOAT = {
         t = Transpose <perm=[2,0,3,1]> (x) s = Slice(x, starts, ends, axes, steps)
         p = Pad(x, pads, fill) r = Pad <mode="reflect"> (x, pads)
         a, b = Split <axis=3> (x, sizes) c = Concat <axis=3> (b, a) }""",
-        starts=ints(1, -2), ends=ints(3, 4), axes=ints(1, 2), steps=ints(1, -3),
-        pads=ints(0, 1, 2, 0, 0, 0, 1, 0), fill=scalar(1.5), sizes=ints(2, 3),
+        starts=ints(1, -2),
+        ends=ints(3, 4),
+        axes=ints(1, 2),
+        steps=ints(1, -3),
+        pads=ints(0, 1, 2, 0, 0, 0, 1, 0),
+        fill=scalar(1.5),
+        sizes=ints(2, 3),
     ),
     "indexing": case(
-        """(float[3,4,5] x, int64[6,2] i, float[2,5] u) => (float[3,6,2,5] g, float[6,5] n, float[3,4,5] s, float[3,4,5] m) {
+        """(float[3,4,5] x, int64[6,2] i, float[2,5] u)
+        => (float[3,6,2,5] g, float[6,5] n, float[3,4,5] s, float[3,4,5] m) {
         g = Gather <axis=1> (x, i) n = GatherND(x, i) s = ScatterND <reduction="add"> (x, at, u)
         m = ScatterND <reduction="max"> (x, at, u) }""",
         at=ints([2, 1], [2, 1]),
+    ),
+    "halves": case(
+        """(float[3,50] x, float16[3,50] g) => (float16[3,50] h, float[3,50] back) {
+        s = Mul(x, k) h = Cast <to=10> (s) back = Cast <to=1> (g) }""",
+        k=np.logspace(-9, 6, 50, dtype=np.float32),
     ),
     "passed_through": case(
         "(float[4] x) => (float[4] a, float[4] b, float[4] c, float[2] k) "
         "{ a = Identity(x) b = Relu(x) c = Identity(b) k = Identity(w) }",
         w=(2,),
     ),
-}  # fmt: skip
+}
 
 _COUNT = {"zero": scalar(0), "one": scalar(1, np.int64), "yes": scalar(True, bool)}
 
 DATA_DEPENDENT = {
     "top_k": case(
-        "(float[3,20] x, int64[1] k) => (float[3,?] v, int64[3,?] i) { n = Add(k, two) v, i = TopK(x, n) }",
+        "(float[3,20] x, int64[1] k) => (float[3,?] v, int64[3,?] i) "
+        "{ n = Add(k, two) v, i = TopK(x, n) }",
         two=ints(2),
     ),
     "masked": case(
@@ -131,15 +166,23 @@ DATA_DEPENDENT = {
         mask = Greater(x, zero) at = NonZero(mask) t = Transpose(at) picked = GatherND(x, t)
         column = Unsqueeze(picked, second) outer = Mul(column, picked)
         n = Size(picked) r = Range(start, n, one) }""",
-        **_COUNT, second=ints(1), start=scalar(0, np.int64),
+        **_COUNT,
+        second=ints(1),
+        start=scalar(0, np.int64),
     ),
     "nms": case(
-        "(float[2,30,4] b, float[2,3,30] s) => (int64[?,3] y) { y = NonMaxSuppression(b, s, n, iou, t) }",
-        n=ints(2**63 - 1), iou=np.float32([0.2]), t=np.float32([0.5]),
+        "(float[2,30,4] b, float[2,3,30] s) => (int64[?,3] y) "
+        "{ y = NonMaxSuppression(b, s, n, iou, t) }",
+        n=ints(2**63 - 1),
+        iou=np.float32([0.2]),
+        t=np.float32([0.5]),
     ),
     "nms_keeps_none": case(
-        "(float[1,6,4] b, float[1,1,6] s) => (int64[?,3] y) { y = NonMaxSuppression(b, s, n, iou, t) }",
-        n=ints(4), iou=np.float32([0.5]), t=np.float32([100]),
+        "(float[1,6,4] b, float[1,1,6] s) => (int64[?,3] y) "
+        "{ y = NonMaxSuppression(b, s, n, iou, t) }",
+        n=ints(4),
+        iou=np.float32([0.5]),
+        t=np.float32([100]),
     ),
     "branches": case("""(float[2,5] x, bool c) => (float[?,5] y) { y = If(c) <
         then_branch = yes () => (float[2,5] a) { a = Tanh(x) },
@@ -147,21 +190,25 @@ DATA_DEPENDENT = {
     "swapping_loop": case(
         """(float[3] a, float[3] b, int64 n) => (float[3] p, float[3] q) {
         p, q = Loop(n, yes, a, b) <body = step (int64 i, bool c, float[3] u, float[3] v)
-            => (bool go, float[3] v2, float[3] w) { go = Identity(c) v2 = Identity(v) w = Add(u, v) } > }""",
+            => (bool go, float[3] v2, float[3] w)
+            { go = Identity(c) v2 = Identity(v) w = Add(u, v) } > }""",
         **_COUNT,
     ),
     "stopping_loop": case(
         """(float[4] x) => (float[4] last, float[?,4] rows) {
         last, rows = Loop(most, yes, x) <body = step (int64 i, bool c, float[4] v)
             => (bool go, float[4] w, float[4] row) { w = Add(v, v) row = Neg(w) a = Abs(w)
-            peak = ReduceMax <keepdims=0> (a) limit = Constant <value_float=100.0> () go = Less(peak, limit) } > }""",
-        **_COUNT, most=scalar(200, np.int64),
+            peak = ReduceMax <keepdims=0> (a) limit = Constant <value_float=100.0> ()
+            go = Less(peak, limit) } > }""",
+        **_COUNT,
+        most=scalar(200, np.int64),
     ),
     "long_lstm": case(
         "(float[130,1,3] x) => (float[130,1,1,5] y) { y = LSTM <hidden_size=5> (x, w, r) }",
-        w=(1, 20, 3), r=(1, 20, 5),
+        w=(1, 20, 3),
+        r=(1, 20, 5),
     ),
-}  # fmt: skip
+}
 
 
 def quantized(shape, body, weights=None, zero_point=0, kind="uint8", **more):
@@ -208,25 +255,35 @@ INT8 = {
         (1, 32, 9, 20), (32, 1, 5, 5), "<group=32, pads=[2,2,2,2], strides=[2,2]>", 90
     ),
     "linear": quantized(
-        (3, 21), "r = QLinearMatMul(q, s, z, m, ms, mz, ys, yz)",
+        (3, 21),
+        "r = QLinearMatMul(q, s, z, m, ms, mz, ys, yz)",
         m=np.random.default_rng(1).integers(-128, 128, (21, 18)).astype(np.int8),
-        ms=scalar(0.003), mz=scalar(0, np.int8),
+        ms=scalar(0.003),
+        mz=scalar(0, np.int8),
     ),
     "matmul": quantized(
-        (2, 19, 7), "t = Transpose <perm=[0,2,1]> (q) r = QLinearMatMul(q, s, z, t, ts, z, ys, yz)",
+        (2, 19, 7),
+        "t = Transpose <perm=[0,2,1]> (q) r = QLinearMatMul(q, s, z, t, ts, z, ys, yz)",
         ts=scalar(0.01),
     ),
     "add": quantized(
-        (2, 5, 37), "r = com.microsoft.QLinearAdd(q, s, z, k, ks, z, ys, yz)",
-        k=np.arange(37, dtype=np.uint8) * 6, ks=scalar(0.031),
+        (2, 5, 37),
+        "r = com.microsoft.QLinearAdd(q, s, z, k, ks, z, ys, yz)",
+        k=np.arange(37, dtype=np.uint8) * 6,
+        ks=scalar(0.031),
     ),
     "average": quantized(
-        (1, 5, 8, 9), "r = com.microsoft.QLinearAveragePool <kernel_shape=[3,3], strides=[2,2]> (q, s, z, ys, yz)"
+        (1, 5, 8, 9),
+        "r = com.microsoft.QLinearAveragePool <kernel_shape=[3,3], strides=[2,2]> "
+        "(q, s, z, ys, yz)",
     ),
     "global_average": quantized(
-        (1, 37, 7, 7), "r = com.microsoft.QLinearGlobalAveragePool <channels_last=0> (q, s, z, ys, yz)"
+        (1, 37, 7, 7),
+        "r = com.microsoft.QLinearGlobalAveragePool <channels_last=0> (q, s, z, ys, yz)",
     ),
-    "max_pool": quantized((1, 5, 8, 9), around("f = MaxPool <kernel_shape=[3,3], pads=[1,1,1,1]> (x)")),
+    "max_pool": quantized(
+        (1, 5, 8, 9), around("f = MaxPool <kernel_shape=[3,3], pads=[1,1,1,1]> (x)")
+    ),
     "hard_swish": quantized((4, 50), around("f = HardSwish(x)"), kind="int8"),
     "padded": quantized((4, 5), around("f = Pad(x, pads)"), pads=ints(1, 0, 2, 3)),
-}  # fmt: skip
+}

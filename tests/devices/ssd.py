@@ -103,11 +103,13 @@ def _pipeline():
     sizes = Shape(pixels)
     batch = Gather(sizes, nought)
     any = Less(nought, batch)
-    resized = Loop(unlimited, any) <body = preprocess (int64 i, bool c) => (bool more, float[3,?,?] out) {{
+    resized = Loop(unlimited, any) <body = preprocess (int64 i, bool c)
+        => (bool more, float[3,?,?] out) {{
         image = Gather(pixels, i)
         batched = Unsqueeze(image, first)
         planes = Transpose <perm=[0,3,1,2]> (batched)
-        small = Resize <mode="linear", coordinate_transformation_mode="asymmetric"> (planes, , , size)
+        small = Resize <mode="linear", coordinate_transformation_mode="asymmetric">
+            (planes, , , size)
         out = Squeeze(small, first)
         next = Add(i, one)
         more = Less(next, batch) }} >

@@ -34,7 +34,7 @@ def seeded_feed(model, seed=0):
     """Signed floats, bytes of any value, and other integers from 0 to 2."""
     rng, feed = np.random.default_rng(seed), {}
     for spec in map(protos.spec, model.graph.input):
-        if spec.dtype == "float32":
+        if spec.dtype.startswith("float"):
             values = rng.normal(0, 1.5, spec.shape)
         else:
             values = rng.integers(

@@ -12,7 +12,7 @@ from converters.formats import registry
 from converters.formats.cpp.build import build
 from tests.devices.support import case, convert, load, reference, run, seeded_feed
 
-AWKWARD = 'in "put"*/ ??/ \\\n#error @BODY@ t0 $é'
+AWKWARD = 'in "put"*/ ??/ \\\n#error @PARTS@ t0 $é'
 
 
 def renamed(model, old, new):
@@ -132,7 +132,8 @@ def test_calibrated_int8_with_integer_ports(tmp_path):
     model = case(
         """(float[1,3,8,8] image) => (float[1,5] logits) { a = Conv <pads=[1,1,1,1]> (image, w, b)
         r = Relu(a) d = Conv <group=16, pads=[1,1,1,1]> (r, v) s = Add(r, d)
-        p = MaxPool <kernel_shape=[4,4], strides=[4,4]> (s) f = Flatten(p) logits = MatMul(f, m) }""",
+        p = MaxPool <kernel_shape=[4,4], strides=[4,4]> (s) f = Flatten(p)
+        logits = MatMul(f, m) }""",
         w=(16, 3, 3, 3), b=(16,), v=(16, 1, 3, 3), m=(64, 5),
     )  # fmt: skip
     samples = tmp_path / "samples.npz"
@@ -145,14 +146,16 @@ def test_calibrated_int8_with_integer_ports(tmp_path):
 
 def test_every_blocker_is_listed_at_once_and_nothing_is_left(tmp_path):
     model = case(
-        """(float[1,2,5,5] x, float[3,2,2,2] kernel, int64 n) => (float[1,3,4,4] y, int64[?] r) {
-        [unbounded] r = Range(zero, n, one) e = Exp(kernel) [computed_weights] y = Conv(x, e) }""",
-        zero=np.int64(0), one=np.int64(1),
+        """(float[2] x, int64 n) => (float[?] y, int64[?] r) {
+        [unbounded] r = Range(zero, n, one)
+        [growing] y = Loop(n, yes, x) <body = step (int64 i, bool c, float[?] v)
+            => (bool go, float[?] w) { go = Identity(c) w = Concat <axis=0> (v, x) } > }""",
+        zero=np.int64(0), one=np.int64(1), yes=np.array(True),
     )  # fmt: skip
     with pytest.raises(Refusal) as refusal:
         convert(model, tmp_path)
     reasons = {blocker.node: blocker.reason for blocker in refusal.value.blockers}
-    assert "no upper limit" in reasons["unbounded"] and "run time" in reasons["computed_weights"]
+    assert "no upper limit" in reasons["unbounded"] and "grows" in reasons["growing"]
     assert not list((tmp_path / "out").glob("*"))
     check = converters.inspect(tmp_path / "source.onnx", to=["cpp"]).targets["cpp"]
     assert not check.ok and len(check.blockers) == 2

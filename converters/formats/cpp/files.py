@@ -45,15 +45,10 @@ def write_project(generated: Generated, folder: Path) -> dict[str, Any]:
     p, provenance = generated.program, generated.manifest.provenance
     weights = list(p.weights.values())
     offsets = write_arrays(folder / "src/weights.bin", (array for _, array in weights))
-    buffers, arena_bytes = p.lay_out()
-    declarations = [
-        f"  const auto {name} = weights<{c_type(array.dtype)}>({offset});"
-        for (name, array), offset in zip(weights, offsets, strict=True)
-    ]
-    if p.variables:
-        declarations.append(
-            f"  static Size n[{p.variables}];  // the sizes that depend on the data"
-        )
+    pointers, arena_bytes = p.lay_out()
+    for (name, array), offset in zip(weights, offsets, strict=True):
+        pointers[name] = f"weights<{c_type(array.dtype)}>({offset})"
+    parts = p.parts(pointers)
 
     tensors = [*generated.inputs, *generated.outputs]
     specs, first_output = [*provenance.inputs, *provenance.outputs], len(generated.inputs)
@@ -86,8 +81,12 @@ def write_project(generated: Generated, folder: Path) -> dict[str, Any]:
         "SHAPES": f"const int64_t shapes[] = {sizes};\nint64_t valid_sizes[] = {sizes};",
         "INPUTS": "\n".join(entries[:first_output]),
         "OUTPUTS": "\n".join(entries[first_output:]),
-        "DECLARATIONS": "\n".join([*declarations, *buffers]),
-        "BODY": "\n".join(p.body()),
+        "VARIABLES": max(p.variables, 1),
+        "PARTS": "\n\n".join(
+            f"PART(part_{index}) {{\n{body}\n  return MODEL_OK;\n}}"
+            for index, body in enumerate(parts)
+        ),
+        "PART_NAMES": ",\n".join(f"    part_{index}" for index in range(len(parts))),
     }
     in_markdown = values | {"PORTS": "\n".join(f"    {port}" for port in ports)}
     for name in _TEMPLATES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,7 +19,8 @@ from converters.formats.cpp.sizes import Size, Sizes, Varying, bound, count
 from converters.formats.cpp.syntax import c_type, literal
 
 MAX_BUFFER = 2**31 - 1  # bytes; static arrays must be smaller on common platforms
-_BUFFER_NAME = re.compile(r"\bt\d+\b")
+_POINTER_NAME = re.compile(r"\b[tw]\d+\b")
+_PART_LINES = 100
 
 
 @dataclass(eq=False)
@@ -166,15 +167,15 @@ class Program:
 
     # The finished text
 
-    def lay_out(self) -> tuple[list[str], int]:
-        """The buffers' declarations, and the arena's size.
+    def lay_out(self) -> tuple[dict[str, str], int]:
+        """Each buffer's pointer, and the arena's size.
 
         A buffer lives from the first statement that names it to the last. One that crosses a
         loop's border lives through the whole loop.
         """
         uses: dict[str, list[int]] = {}
         for number, line in enumerate(self.lines):
-            for name in _BUFFER_NAME.findall(line.partition("//")[0]):
+            for name in filter(self.buffers.__contains__, names_in(line)):
                 uses.setdefault(name, []).append(number)
         for first, last in self._loops:
             for numbers in uses.values():
@@ -187,14 +188,28 @@ class Program:
             [arena.Lifetime(b.size, min(uses[b.name]), max(uses[b.name])) for b in own]
         )
         places = {b.name: f"arena + {offset}" for b, offset in zip(own, offsets, strict=True)}
-        declarations = [
-            f"  const auto {b.name} = as<{c_type(b.dtype)}>({b.address or places[b.name]});"
-            for b in used
-        ]
-        return declarations, size + arena.ALIGNMENT  # int8 products read a little past a buffer
+        pointers = {b.name: f"as<{c_type(b.dtype)}>({b.address or places[b.name]})" for b in used}
+        return pointers, size + arena.ALIGNMENT  # int8 products read a little past a buffer
 
-    def body(self) -> list[str]:
-        return [part for line in self.lines for part in _wrapped(line)]
+    def parts(self, pointers: Mapping[str, str]) -> list[str]:
+        """The statements as the bodies of short functions: long ones compile slowly."""
+        parts: list[list[str]] = [[]]
+        for line in self.lines:
+            if line.startswith("  //") and len(parts[-1]) >= _PART_LINES:
+                parts.append([])
+            parts[-1].append(line)
+        bodies = []
+        for lines in parts:
+            names = dict.fromkeys(name for line in lines for name in names_in(line))
+            declarations = [f"  const auto {name} = {pointers[name]};" for name in names]
+            wrapped = (piece for line in lines for piece in _wrapped(line))
+            bodies.append("\n".join([*declarations, "", *wrapped]))
+        return bodies
+
+
+def names_in(line: str) -> list[str]:
+    """The buffers and weights that a statement uses."""
+    return _POINTER_NAME.findall(line.partition("//")[0])
 
 
 def settled(value: Value, shape: Sizes) -> tuple[Size, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from converters.errors import Unsupported
 
-_FLOATS = {"float32": "float", "float64": "double", "bool": "bool"}
+_FLOATS = {"float16": "Half", "float32": "float", "float64": "double", "bool": "bool"}
 _PLAIN = frozenset(b" !#$%&'()+,-./:;<=>@[]^_{|}~")
 
 
@@ -39,6 +39,8 @@ def literal(value: Any) -> str:
     if isinstance(value, np.integer):
         wide = f"{int(value) % 2**64}ULL"  # the lowest int64 has no literal of its own
         return f"{c_type(value.dtype)}({value if abs(int(value)) < 2**63 else wide})"
+    if isinstance(value, np.float16):
+        return f"Half({literal(float(value))})"
     if isinstance(value, np.float64):
         return repr(float(value)) if math.isfinite(value) else f"double({literal(float(value))})"
     if isinstance(value, float | np.float32):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from converters.conversion import Conversion
+from converters.core.graph import Graph
 from converters.errors import Refusal
 from converters.formats.base import ModelFile, Written
 from converters.formats.cpp import manifest
@@ -20,14 +21,19 @@ RULES = Rules(ops=COMMON - {"ConvTranspose", "Softmax"})
 _FOLDED = RULES.ops | {"Abs", "Neg", "Exp", "Elu", "Gelu", "Div", "Sqrt", "Rsqrt"}
 
 
+def fit(graph: Graph) -> Graph:
+    """A channels-last graph with its Q/DQ and activations taken into the kernels."""
+    graph = fold_integers(graph, _FOLDED, general_kernels=True)
+    fuse_activations(graph)
+    return graph
+
+
 def write(job: Conversion) -> Written:
     graph = channels_last(quantize(job.core(), job, RULES), job.options.layout)
     job.progress("write", 0)
     simulated = graph.copy()
     quantized = any(node.op == "QuantizeLinear" for node in graph.walk())
-    graph = fold_integers(graph, _FOLDED, general_kernels=True)
-    fuse_activations(graph)
-    generated = generate(graph, "int8" if quantized else job.options.precision)
+    generated = generate(fit(graph), "int8" if quantized else job.options.precision)
     job.details["cpp"] = footprint = write_project(generated, job.folder)
     if quantized and (rest := footprint["macs"] - footprint["int8_macs"]):
         job.notes.append(f"{rest:,} of {footprint['macs']:,} multiply-accumulates are in float.")

@@ -8,7 +8,12 @@
 #include <limits>
 #include <type_traits>
 
-#define KERNEL __attribute__((noinline))
+// A kernel is compiled once, for speed, and not again for each call's constants.
+#if defined(__clang__)
+#define KERNEL __attribute__((noinline, hot))
+#else
+#define KERNEL __attribute__((noipa, hot))
+#endif
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 
@@ -41,6 +46,26 @@ ALWAYS_INLINE T larger(T a, T b) { return b > a ? b : a; }
 
 template <class T>
 ALWAYS_INLINE T clamp(T x, T low, T high) { return smaller(larger(x, low), high); }
+
+// IEEE half precision, for the inputs and outputs of models that declare it.
+struct Half {
+  uint16_t bits;
+
+  Half() = default;
+  explicit Half(float value) {
+    const uint32_t sign = bit_cast<uint32_t>(value) >> 16 & 0x8000;
+    const float size = smaller(__builtin_fabsf(value), 65536.0f);
+    // Adding a power of two 13 places above its exponent rounds to the nearest of 11 bits.
+    const uint32_t exponent = larger<uint32_t>(bit_cast<uint32_t>(size) >> 23, 113);
+    const uint32_t sum = bit_cast<uint32_t>(size + bit_cast<float>((exponent + 13) << 23));
+    bits = uint16_t(sign | (value != value ? 0x7E00 : ((exponent - 113) << 10) + (sum & 0xFFF)));
+  }
+  operator float() const {
+    const uint32_t sign = uint32_t(bits & 0x8000) << 16, rest = uint32_t(bits & 0x7FFF) << 13;
+    if ((bits & 0x7C00) == 0x7C00) return bit_cast<float>(sign | rest | 0x7F800000);
+    return bit_cast<float>(sign | rest) * 0x1p112f;
+  }
+};
 
 // The view that one axis gives of a tensor: [outer, length, inner].
 struct Axis {

@@ -12,7 +12,8 @@ KERNEL void fill(T* output, Size count, T value) {
 
 // A plane whose rows or columns are not adjacent, in squares that stay in the cache.
 template <class T>
-void copy_plane(const Size* shape, const T* from, const Size* reads, T* to, const Size* writes) {
+KERNEL void copy_plane(const Size* shape, const T* from, const Size* reads, T* to,
+                       const Size* writes) {
   constexpr Size SIDE = 32;
   const Size rows = shape[0], columns = shape[1], read = reads[1], write = writes[1];
   for (Size left = 0; left < columns; left += SIDE) {
@@ -55,7 +56,7 @@ struct Span {
   Size start, count;
 };
 
-inline Span span(int64_t start, int64_t end, int64_t step, int64_t size) {
+KERNEL inline Span span(int64_t start, int64_t end, int64_t step, int64_t size) {
   if (size == 0) return {0, 0};
   if (start < 0) start += size;
   if (end < 0) end += size;

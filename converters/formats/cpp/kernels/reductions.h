@@ -8,18 +8,19 @@ namespace kernels {
 constexpr Size CHUNK = 32;  // independent partial results, which the compiler keeps in vectors
 
 template <class Op, class Sum, class T>
+ALWAYS_INLINE void combine(Sum* sums, const T* values, Size count) {
+  for (Size lane = 0; lane < count; ++lane) sums[lane] = Op{}(sums[lane], Sum(values[lane]));
+}
+
+template <class Op, class Sum, class T>
 ALWAYS_INLINE Sum reduce_row(Sum start, const T* row, Size length) {
   Sum total = start;
   Size at = 0;
   if (length >= CHUNK) {
     Sum partial[CHUNK];
     for (Sum& sum : partial) sum = start;
-    for (; at + CHUNK <= length; at += CHUNK) {
-      for (Size lane = 0; lane < CHUNK; ++lane) partial[lane] = Op{}(partial[lane], Sum(row[at + lane]));
-    }
-    UNROLL for (Size half = CHUNK / 2; half; half /= 2) {
-      for (Size lane = 0; lane < half; ++lane) partial[lane] = Op{}(partial[lane], partial[lane + half]);
-    }
+    for (; at + CHUNK <= length; at += CHUNK) combine<Op>(partial, row + at, CHUNK);
+    UNROLL for (Size half = CHUNK / 2; half; half /= 2) combine<Op>(partial, partial + half, half);
     total = partial[0];
   }
   for (; at < length; ++at) total = Op{}(total, Sum(row[at]));
@@ -47,10 +48,9 @@ ALWAYS_INLINE void reduce_with(Axis axis, Sum start, const T* input, T* output, 
       for (Size block = 0; block < axis.length; block += BLOCK) {
         for (Sum& sum : partial) sum = start;
         for (Size at = block; at < smaller(block + BLOCK, axis.length); ++at) {
-          const T* row = input + at * axis.inner + first;
-          for (Size lane = 0; lane < width; ++lane) partial[lane] = Op{}(partial[lane], Sum(row[lane]));
+          combine<Op>(partial, input + at * axis.inner + first, width);
         }
-        for (Size lane = 0; lane < CHUNK; ++lane) totals[lane] = Op{}(totals[lane], partial[lane]);
+        combine<Op>(totals, partial, CHUNK);
       }
       for (Size lane = 0; lane < width; ++lane) *output++ = finish(totals[lane]);
     }

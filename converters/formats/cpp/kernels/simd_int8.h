@@ -50,7 +50,7 @@ ALWAYS_INLINE Ints widen(const int8_t* from) {
 }
 ALWAYS_INLINE void store(int8_t* to, Ints values) {
   const int16x4_t words = vmovn_s32(int32x4_t(values));
-  const int32_t bytes = vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(words, words))), 0);
+  const int8x8_t bytes = vmovn_s16(vcombine_s16(words, words));
   std::memcpy(to, &bytes, LANES);
 }
 #else

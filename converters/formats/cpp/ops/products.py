@@ -31,6 +31,9 @@ def _int8_or_float(emitter: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def emit(p: Program, node: Node, x: Tensor, w: Tensor, *rest: Tensor, **attrs: Any) -> Tensor:
         integer = all(t.quant and t.dtype == np.int8 for t in (x, w, node.output))
+        if rest and rest[0].const is None:
+            return in_float(add_bias)(p, node, x, w, *rest, **attrs)
+        integer &= node.op == "MatMul" or w.const is not None
         result = (emitter if integer else in_float(emitter))(p, node, x, w, *rest, **attrs)
         kind = "int8" if integer else "float"
         p.sources.add(f"products_{kind}.cpp")
@@ -40,6 +43,14 @@ def _int8_or_float(emitter: Callable[..., Tensor]) -> Callable[..., Tensor]:
             work = result.count * (count(w.shape[1:]) if node.op == "Conv" else x.shape[-1])
         p.macs[kind] += bound(work)
         return result
+
+    def add_bias(
+        p: Program, node: Node, x: Tensor, w: Tensor, bias: Tensor, **attrs: Any
+    ) -> Tensor:
+        """For a bias that is computed at run time."""
+        product = emit(p, node, x, w, **attrs | {"clip": None})
+        row = bias.view([1] * (len(product.shape) - 1) + [bias.count])
+        return elementwise(p, replace(node, op="Add"), product, row, clip=attrs.get("clip"))
 
     return emit
 
@@ -114,8 +125,8 @@ def conv(
     axes = windows(node, x, kernel)
     result = p.result(node.output, (x.shape[0], *(axis.output for axis in axes), channels))
     layer = Layer.of(x, w, bias, result, attrs.get("clip"), channels)
-    weights, groups = np.moveaxis(w.weights, 1, -1), attrs["group"]
-    if depth == 1 and groups > 1 and channels >= PANEL and len(axes) == 2:
+    weights, groups = None if w.const is None else np.moveaxis(w.const, 1, -1), attrs["group"]
+    if weights is not None and depth == 1 < groups and channels >= PANEL and len(axes) == 2:
         if channels > groups:  # several filters per channel: repeat each channel
             pixels = count(x.shape[:-1])
             x = strided(p, x, [pixels * groups, channels // groups], [1, 0])
@@ -126,13 +137,15 @@ def conv(
     pads = [(axis.pad, max(axis.reach - axis.input - axis.pad, 0)) for axis in axes]
     if any(map(any, pads)):
         x = padded(p, x, [(0, 0), *pads, (0, 0)], 0)
-    weights, groups = _merge_groups(weights, groups, layer.zero_points)
+    if weights is not None:
+        weights, groups = _merge_groups(weights, groups, layer.zero_points)
+        depth = weights.shape[-1]
     image, *steps, _ = map(bound, strides((1, *x.shape[1:])))
     taps = [np.arange(a.kernel) * a.dilation * step for a, step in zip(axes, steps, strict=True)]
     if groups == 1 and axes[-1].dilation == 1:
         taps[-1] = taps[-1][:1]  # a kernel row is one run
     runs = np.sum(np.meshgrid(*taps, indexing="ij"), 0).ravel().tolist()
-    length, width = weights[0].size // len(runs), channels // groups
+    length, width = depth * math.prod(kernel) // len(runs), channels // groups
     missing = 3 - len(axes)
     patches = [
         [x.shape[0], *[1] * missing, *(axis.output for axis in axes)],
@@ -142,11 +155,24 @@ def conv(
     x = _in_arena(p, x, length)
     for group in range(groups):
         part = slice(group * width, (group + 1) * width)
-        filters = weights[part].reshape(width, len(runs), length)
-        fields = layer.constant(filters, panels(filters), part)
-        source = p.at(x, group * weights.shape[-1])
+        if weights is None:
+            area = math.prod(kernel)
+            view = [area, depth, width], [1, area, area * depth], part.start * area * depth
+            fields = layer.fields(_packed_now(p, w, *view), None, part)
+        else:
+            filters = weights[part].reshape(width, len(runs), length)
+            fields = layer.constant(filters, panels(filters), part)
+        source = p.at(x, group * depth)
         p.call("products.dense", patches, fields, source, p.at(result, part.start))
     return result
+
+
+def _packed_now(p: Program, w: Tensor, shape: list[int], reads: list[int], offset: int) -> Tensor:
+    """Panels of a view of float weights that are computed at run time. Channels come last."""
+    rows, columns = math.prod(shape[:-1]), shape[-1]
+    packed = p.new(ops.FLOAT, [rows, round_up(columns, PANEL)])
+    p.call("products.pack", rows, columns, strided(p, w, shape, reads, offset), packed)
+    return packed
 
 
 def _merge_groups(weights: Array, groups: int, zero_points: Array) -> tuple[Array, int]:
@@ -181,9 +207,15 @@ def conv_transpose(
     result = strided(p, start, node.output.static_shape, [0] * (len(sizes) + 1) + [1])
     product = p.new(ops.FLOAT, [rows, channels])
     layer = Layer.of(x, w, None, product, None, channels)
-    for tap in np.ndindex(*kernel):
-        weights = w.weights[(..., *tap)].T[:, None]
-        fields = layer.constant(weights, panels(weights))
+    area = math.prod(kernel)
+    for index, tap in enumerate(np.ndindex(*kernel)):
+        if w.const is None:
+            fields = layer.fields(
+                _packed_now(p, w, [depth, channels], [channels * area, area], index), None
+            )
+        else:
+            weights = w.const[(..., *tap)].T[:, None]
+            fields = layer.constant(weights, panels(weights))
         p.call("products.dense", _rows(rows, depth, channels), fields, x, product)
         axes = [[1, 1, 1, 1, 1, 0]] * (3 - len(sizes)) + [
             [sizes[at], outputs[at], 1, steps[at], 1, before[at] - tap[at]]

@@ -13,6 +13,7 @@ alignas(64) unsigned char arena[MODEL_ARENA_BYTES];
 model_observer observer;
 
 @SHAPES@
+[[maybe_unused]] Size n[@VARIABLES@];  // the sizes that depend on the data
 
 template <class T>
 T* as(const void* memory) {
@@ -28,6 +29,17 @@ const T* weights(size_t offset) {
   if (observer) observer(step, data, size_t(bytes));
 }
 
+// The parts only call kernels, so they are compiled for size, which is also quicker.
+#define PART(name)                                                                     \
+  __attribute__((cold)) model_status name([[maybe_unused]] const void* const inputs[], \
+                                          [[maybe_unused]] void* const outputs[])
+
+@PARTS@
+
+model_status (*const parts[])(const void* const[], void* const[]) = {
+@PART_NAMES@
+};
+
 }  // namespace
 
 const model_tensor model_inputs[] = {
@@ -40,10 +52,10 @@ const model_tensor model_outputs[] = {
     {},
 };
 
-model_status model_run([[maybe_unused]] const void* const inputs[], void* const outputs[]) {
-@DECLARATIONS@
-
-@BODY@
+model_status model_run(const void* const inputs[], void* const outputs[]) {
+  for (const auto part : parts) {
+    if (const model_status status = part(inputs, outputs)) return status;
+  }
   return MODEL_OK;
 }
 
@@ -54,6 +66,7 @@ int64_t model_output_size(int output, int axis) {
 double model_element(const model_tensor* tensor, const void* data, size_t index) {
   double value = 0;
   switch (tensor->type) {
+    case MODEL_FLOAT16: value = as<Half>(data)[index]; break;
     case MODEL_FLOAT32: value = as<float>(data)[index]; break;
     case MODEL_FLOAT64: value = as<double>(data)[index]; break;
     case MODEL_BOOL: value = as<bool>(data)[index]; break;

@@ -46,7 +46,8 @@ double relative_error(int output, const void* actual) {
   double error = 0, norm = 0;
   for (size_t row = 0; row < expected.rows; ++row) {
     const double size = squared_distance(tensor, data, row, nullptr, 0, length);
-    double best = expected.any_order ? size : squared_distance(tensor, data, row, actual, row, length);
+    double best = size;
+    if (!expected.any_order) best = squared_distance(tensor, data, row, actual, row, length);
     for (size_t step = 0; expected.any_order && best > 0 && step < count / length; ++step) {
       const size_t other = (row + step) % (count / length);
       best = fmin(best, squared_distance(tensor, data, row, actual, other, length));

@@ -12,14 +12,15 @@ from tests.devices.support import case, convert, load, reference, run
 
 pytest.importorskip("nngen")
 
-needs_icarus = pytest.mark.skipif(not shutil.which("iverilog"), reason="Icarus is not installed")
+pytestmark = pytest.mark.skipif(not shutil.which("iverilog"), reason="Icarus is not installed")
 BOUNDS = {"zero": np.float32(0), "six": np.float32(6)}
 
 
 def residual_net():
-    """Every kind of arithmetic: ReLU6, leaky ReLU, ReLU, a residual sum, both pools and a head."""
+    """Every kind of arithmetic: ReLU6, leaky ReLU, ReLU, both pools and a head. The residual
+    sum is an output too, which NNgen would stream past."""
     return case(
-        """(float[1,3,4,4] image) => (float[1,5] logits) {
+        """(float[1,3,4,4] image) => (float[1,5] logits, float[1,6,4,4] e) {
         a = Conv <pads=[0,0,1,1]> (image, w1, b1)
         b = Clip(a, zero, six)
         c = Conv <pads=[1,0,0,1]> (b, w2, b2)
@@ -99,7 +100,7 @@ def test_the_result_has_a_core_a_weight_image_and_a_map_without_overlaps(residua
     component = ElementTree.parse(folder / "model_v1_0/component.xml")
     assert {"maxi", "saxi"} <= {element.text for element in component.iterfind(".//{*}name")}
     layout = json.loads((folder / "memory_map.json").read_text())
-    (image,), (logits,), weights = layout["inputs"], layout["outputs"], layout["weights"]
+    (image,), (logits, _), weights = layout["inputs"], layout["outputs"], layout["weights"]
     assert (image["name"], image["shape"], image["row"]) == ("image", [1, 4, 4, 3], 4)
     assert weights["bytes"] == (folder / "weights.bin").stat().st_size
     assert logits["address"] + logits["row"] <= image["address"] <= weights["address"] - 64
@@ -117,23 +118,23 @@ def test_the_integer_model_reads_the_saved_weight_image(residual, tmp_path):
     assert not np.array_equal(good, bad)
 
 
-@needs_icarus
 def test_the_rtl_is_bit_exact_and_the_bench_sees_one_wrong_bit(residual, tmp_path):
     folder = shutil.copytree(residual[0].folder, tmp_path / "result")
     done = simulate(folder, tmp_path)
-    assert done.returncode == 0 and "PASSED: 5 bytes" in done.stdout, done.stdout
+    assert done.returncode == 0 and "PASSED: 101 bytes" in done.stdout, done.stdout
     expected = np.fromfile(folder / "test/output_0.bin", np.uint8)
     expected[2] ^= 1
     expected.tofile(folder / "test/output_0.bin")
     done = run("vvp", "-n", tmp_path / "simulation", cwd=folder)
-    assert done.returncode and "FAILED: 1 of 5" in done.stdout
+    assert done.returncode and "FAILED: 1 of 101" in done.stdout
 
 
-def test_sixteen_bits_in_parallel_follow_the_source_closely(tmp_path):
+def test_sixteen_bits_in_parallel_are_close_to_the_source_and_exact_in_rtl(tmp_path):
     result, samples = to_nngen(branching_net(), tmp_path, bit_width=16, parallelism=2)
     assert result.verdict == "replayed", result.report.reason
     assert [spec.dtype for spec in result.report.outputs] == ["int16", "int16"]
     assert worst_error(branching_net(), result, samples) < 5e-4
+    assert "PASSED: 390 bytes" in simulate(result.folder, tmp_path).stdout
 
 
 def test_every_missing_operator_is_listed_with_a_place_to_cut(tmp_path):

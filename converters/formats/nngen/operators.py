@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ Graph = dict[str, Any]  # NNgen's objects, by layer
 
 def build(network: Network, parameters: Mapping[str, Array]) -> Graph:
     graph: Graph = {}
+    readers = Counter(name for layer in network.layers for name in layer.inputs)
     for layer in network.layers:
         if layer.op == "input":
             made = ng.placeholder(_type(layer.bits), layer.attrs["shape"], layer.name)
@@ -26,6 +28,8 @@ def build(network: Network, parameters: Mapping[str, Array]) -> Graph:
             operands = [graph[name] for name in layer.inputs]
             made = _OPERATORS[layer.op](layer, network.parallelism, *operands, **layer.attrs)
             made.name = layer.name
+            if layer.name in network.outputs or readers[layer.name] > 1:
+                made.output_chainable = False  # or NNgen streams it to a reader and never stores it
         graph[layer.name] = made
     return graph
 

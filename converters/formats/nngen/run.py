@@ -30,7 +30,7 @@ class SoftwareModel(Runner):
 
     def run(self, feed: Feed) -> Feed:
         results = zip(self.outputs, self._evaluate(feed, self.network.outputs), strict=True)
-        return {spec.name: np.reshape(x, spec.shape).astype(spec.dtype) for spec, x in results}  # type: ignore[arg-type]
+        return {spec.name: (x if spec.shape else x[0]).astype(spec.dtype) for spec, x in results}
 
     def tensor_names(self) -> list[str]:
         return list(self.network.tensors)

@@ -122,7 +122,7 @@ module test_bench;
         if (memory[address+offset] !== data[7:0]) begin
           wrong = wrong + 1;
           if (wrong <= 10)
-            $display("%0s byte %0d: %h, expected %h", path, offset, memory[address+offset], data[7:0]);
+            $display("%0s, byte %0d: got %h", path, offset, memory[address+offset]);
         end
       end
       data = $fgetc(file);

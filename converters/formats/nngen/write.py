@@ -17,6 +17,7 @@ from converters.formats.nngen.rules import RULES
 from converters.passes import channels_last
 from converters.quantize.calibration import measure
 from converters.quantize.feeds import calibration_feeds
+from converters.quantize.probe import observe
 from converters.quantize.sources import dequantize
 
 _UNNAMED = "\0"  # starts the origin of a value that has none in the source
@@ -24,32 +25,33 @@ _UNNAMED = "\0"  # starts the origin of a value that has none in the source
 
 def write(job: Conversion) -> Written:
     graph, bits = dequantize(job.core()), job.options.bit_width
-    Fitter(channels_last(graph.copy(), job.options.layout), bits, lambda _: (-1, 1), RULES).run()
+    trial = channels_last(graph.copy(), job.options.layout)
+    Fitter(trial, bits, lambda _: (-1, 1), RULES).run()  # refuses before the slow calibration
 
     feeds = calibration_feeds(graph, job)
-    ranges = measure(
-        graph, feeds, job.progress, bits=bits, symmetric=True, per_channel=False
-    ).ranges
-    for index, value in enumerate(ranges):  # an origin stays with a value through the layout pass
+    found = measure(graph, feeds, job.progress, bits=bits, symmetric=True, per_channel=False)
+    for index, value in enumerate(found.ranges):  # an origin stays through the layout pass
         value.origin = value.origin or Origin(f"{_UNNAMED}{index}")
-    spans = {value.origin.tensor: span for value, span in ranges.items() if value.origin}
+    spans = {value.origin.tensor: span for value, span in found.ranges.items() if value.origin}
+    graph = channels_last(graph, job.options.layout)
 
     def span(value: Value) -> tuple[float, float]:
-        if value.origin:
+        if value.origin and value.origin.tensor in spans:
             return spans[value.origin.tensor]
-        neighbours = [value.node.inputs[0]] if value.node else []
-        return span(neighbours[0])
+        arrays = observe(graph, [value], (_laid_out(graph, feed) for feed in feeds))
+        ends = np.array([(array.min(), array.max()) for (array,) in arrays])
+        return float(ends.min()), float(ends.max())
 
     job.progress("write", 0)
-    graph = channels_last(graph, job.options.layout)
     fitter = Fitter(graph, bits, span, RULES)
     fitter.run()
     network = _network(graph, fitter, job.options.parallelism)
     built = operators.build(network, fitter.net.parameters)
     memory_map = hardware.generate(network, built, job.folder)
-    hardware.write_test_bench(
-        network, built, memory_map, _stored(network, next(iter(feeds))), job.folder
-    )
+    sample = _laid_out(graph, next(iter(feeds)))
+    steps = [sample[spec.name] / spec.scale for spec in network.provenance.inputs]
+    stored = [np.clip(np.rint(array), -largest(bits), largest(bits)) for array in steps]
+    hardware.write_test_bench(network, built, memory_map, stored, job.folder)
     (job.folder / FILE).write_text(network.model_dump_json(indent=1))
     job.details["nngen"] = {
         "rtl": hardware.RTL,
@@ -99,11 +101,9 @@ def _network(graph: Graph, fitter: Fitter, parallelism: int) -> Network:
     )
 
 
-def _stored(network: Network, feed: Feed) -> list[np.ndarray]:
-    """A sample in the source's terms, as the accelerator takes it."""
-    arrays = []
-    for spec in network.provenance.inputs:
-        array, limit = feed[spec.name], largest(np.dtype(spec.dtype).itemsize * 8)
-        moved = array.transpose(spec.perm) if spec.perm else array
-        arrays.append(np.clip(np.rint(moved / (spec.scale or 1)), -limit, limit))
-    return arrays
+def _laid_out(graph: Graph, feed: Feed) -> Feed:
+    """A sample in the source's layout, as the graph takes it."""
+    return {
+        port.name: feed[port.name].transpose(port.perm) if port.perm else feed[port.name]
+        for port in graph.inputs
+    }

@@ -1,6 +1,6 @@
 """What quantization costs in accuracy, and what it saves in size and time.
 
-Usage: python -m benchmarks.quantization --corpus DIR [--peers] [--onnx2tf PROGRAM] [PART...]
+Usage: python -m benchmarks.quantization --corpus DIR [--onnx2tf PROGRAM] [PART...]
 
 Models are calibrated on photos/calibration with default options, and scored on photos/evaluation
 in their stock runtimes. Speed ratios are of CPU time on one thread, in alternating turns.
@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,8 @@ class Setup:
     corpus: Path
     shared: Path
     out: Path
-    peers: bool
     onnx2tf: str | None
-    models: list[str] | None
+    models: tuple[str, ...]
 
     def source(self, name: str) -> Path:
         return self.corpus / name / "model.onnx"
@@ -96,40 +96,45 @@ def stock(result: Result) -> Model:
     return (run_onnx if result.report.target == "onnx" else run_openvino)(result.model)
 
 
-def classifiers(setup: Setup) -> None:
-    for name in setup.among(CLASSIFIERS):
-        source = setup.source(name)
-        photos = setup.photos("evaluation", source, preset="imagenet")
-        labels = np.array([int(Path(file).stem) for file in photos.names])
-        expected = top_classes(run_onnx(source), photos)
-        print(f"{name}: float accuracy {np.mean(expected == labels):.1%}")
-        models = {}
-        for target in ("litert", "onnx", "openvino"):
-            result = setup.convert(source, target, precision="int8", preset="imagenet")
-            kept = len(result.report.details["quantization"]["kept"])
-            label = f"Modelport {target} ({result.verdict}, {kept} layers kept in float"
-            if target == "litert":
-                plain = setup.convert(source, verify=False)
-                size = result.model.stat().st_size / plain.model.stat().st_size
-                faster = speedup(*(invoked(each, photos[0]) for each in (result, plain)))
-                label += f", {size:.0%} of the size, {faster:.2f}x the speed"
-            models[label + ")"] = stock(result)
-        for peer, quantize in PEERS.items() if setup.peers else ():
-            feeds = setup.photos("calibration", source, preset="imagenet")
-            models[peer] = quantize(source, feeds, Path(tempfile.mkdtemp(dir=setup.out)))
-        for label, model in models.items():
-            found = top_classes(model, photos)
-            agreement, accuracy = np.mean(found == expected), np.mean(found == labels)
-            print(f"  {label}: agreement {agreement:.2%}, accuracy {accuracy:.1%}", flush=True)
+@cache
+def scorer(setup: Setup, name: str) -> Callable[[Model], str]:
+    """Scores a quantized classifier against the float one, and against the photos' labels."""
+    photos = setup.photos("evaluation", setup.source(name), preset="imagenet")
+    labels = np.array([int(Path(file).stem) for file in photos.names])
+    expected = top_classes(run_onnx(setup.source(name)), photos)
+    print(f"{name}: float accuracy {np.mean(expected == labels):.1%}")
+
+    def score(model: Model) -> str:
+        found = top_classes(model, photos)
+        return (
+            f"agreement {np.mean(found == expected):.2%}, accuracy {np.mean(found == labels):.1%}"
+        )
+
+    return score
 
 
-def integer_only(setup: Setup) -> None:
+def classifiers(setup: Setup, target: str, **options: Any) -> None:
     for name in setup.among(CLASSIFIERS):
-        source = setup.source(name)
-        photos = setup.photos("evaluation", source, preset="imagenet")
-        result = setup.convert(source, precision="int8", preset="imagenet", integer_only=True)
-        same = top_classes(stock(result), photos) == top_classes(run_onnx(source), photos)
-        print(f"{name}, integer only: {result.verdict}, agreement {same.mean():.2%}", flush=True)
+        source, score = setup.source(name), scorer(setup, name)
+        result = setup.convert(source, target, precision="int8", preset="imagenet", **options)
+        kept = len(result.report.details["quantization"]["kept"])
+        line = f"{name} {target}{' integer only' * bool(options)}: {result.verdict}, "
+        line += f"{score(stock(result))}, {kept} layers kept in float"
+        if target == "litert":
+            plain = setup.convert(source, verify=False)
+            size = result.model.stat().st_size / plain.model.stat().st_size
+            faster = speedup(*(invoked(each, setup.feed(name)) for each in (result, plain)))
+            line += f", {size:.0%} of the size, {faster:.2f}x the speed"
+        print(line, flush=True)
+
+
+def peers(setup: Setup) -> None:
+    for name in setup.among(CLASSIFIERS):
+        source, score = setup.source(name), scorer(setup, name)
+        feeds = setup.photos("calibration", source, preset="imagenet")
+        for peer, quantize in PEERS.items():
+            model = quantize(source, feeds, Path(tempfile.mkdtemp(dir=setup.out)))
+            print(f"{name} by {peer}: {score(model)}", flush=True)
 
 
 def top_classes(model: Model, photos: Samples) -> Any:
@@ -242,8 +247,9 @@ def conversion_time(setup: Setup) -> None:
 
 
 PARTS: dict[str, Callable[[Setup], None]] = {
-    "classifiers": classifiers,
-    "integer-only": integer_only,
+    **{target: partial(classifiers, target=target) for target in ("litert", "onnx", "openvino")},
+    "integer-only": partial(classifiers, target="litert", integer_only=True),
+    "peers": peers,
     "detectors": detectors,
     "embeddings": embeddings,
     "fp16": half,
@@ -258,12 +264,11 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, required=True)
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--model", action="append", help="only this model")
-    parser.add_argument("--peers", action="store_true", help="also run the other quantizers")
     parser.add_argument("--onnx2tf", help="the onnx2tf program, in its own environment")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as out:
         folders = args.corpus.resolve(), args.shared.resolve(), Path(out)
-        setup = Setup(*folders, args.peers, args.onnx2tf, args.model)
+        setup = Setup(*folders, args.onnx2tf, tuple(args.model or ()))
         for part in args.parts or PARTS:
             PARTS[part](setup)
 

@@ -16,14 +16,17 @@ Model = Callable[[Feed], list[Any]]
 def run_onnx(path: Path) -> Model:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(path)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(path, settings)
     return lambda feed: session.run(None, feed)
 
 
 def run_openvino(model: Any) -> Model:
     import openvino
 
-    compiled = openvino.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = openvino.Core().compile_model(model, "CPU", settings)
     return lambda feed: list(compiled(feed).to_tuple())
 
 

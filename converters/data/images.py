@@ -46,6 +46,16 @@ class ImageInput:
 
     @classmethod
     def of(cls, spec: TensorSpec, recipe: Preprocessing) -> ImageInput | None:
+        """None unless the shape is that of an image. Most shapes like [1, a, b] are not."""
+        image = cls.fitted(spec, recipe)
+        if image and len(spec.shape) == 3:
+            height, width = image.size((0, 0))
+            if 1 in (height, width) or (image.channels != 3 and not height == width > 0):
+                return None
+        return image
+
+    @classmethod
+    def fitted(cls, spec: TensorSpec, recipe: Preprocessing) -> ImageInput | None:
         """None unless exactly one end of the last three axes can be the channels."""
         rank = len(spec.shape)
         if rank not in (3, 4) or spec.dtype == "bool":
@@ -54,11 +64,13 @@ class ImageInput:
             axes = [axis for axis in (rank - 3, rank - 1) if spec.shape[axis] in sizes]
             if axes:
                 return cls(spec, axes[0], recipe) if len(axes) == 1 else None
-        return None
+        is_grey_batch = rank == 3 and not isinstance(spec.shape[0], int)
+        return cls(spec, 0, recipe) if is_grey_batch else None
 
     @property
     def channels(self) -> int:
-        return int(self.spec.shape[self.axis] or 0)
+        size = self.spec.shape[self.axis]
+        return size if isinstance(size, int) else 1
 
     @property
     def order(self) -> list[int]:
@@ -127,7 +139,7 @@ class ImageInput:
 
 
 def require_image_input(spec: TensorSpec, recipe: Preprocessing) -> ImageInput:
-    if image := ImageInput.of(spec, recipe):
+    if image := ImageInput.fitted(spec, recipe):
         return image
     raise Refusal(
         f"Input {spec.name!r} has shape {spec.shape}, so it is not clear how an image would fill "

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from converters.quantize.search import Findings
 
 _LISTED = 10
+_UNEVEN = 50
 
 
 def requested_sources(graph: Graph, job: Conversion) -> set[str]:
@@ -90,6 +91,17 @@ def record(
                 f"Most accuracy is lost in {listed([node for node, _ in ranked[:3]])}."
             )
     job.details["quantization"] = job.details.get("quantization", {}) | details
+
+
+def record_equalized(job: Conversion, factors: Mapping[Node, float]) -> None:
+    ranked = sorted(factors, key=factors.__getitem__, reverse=True)
+    rows = [{"node": node.source, "op": node.op, "factor": factors[node]} for node in ranked]
+    job.details["quantization"]["equalized"] = rows[:_LISTED]
+    if uneven := [node for node in ranked if factors[node] >= _UNEVEN]:
+        job.notes.append(
+            f"The channels of {listed(uneven)} differ in size by a factor of "
+            f"{_UNEVEN} or more. They were rescaled to share one range."
+        )
 
 
 def listed(nodes: Collection[Node]) -> str:

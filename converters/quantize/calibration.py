@@ -34,7 +34,7 @@ class Calibration:
     means: dict[Node, Array] = field(default_factory=dict)  # of each layer's input patches
     moments: dict[Node, Moments] = field(default_factory=dict)
     mask_depth: float = 0.0
-    equalized: int = 0  # tensors
+    equalized: dict[Node, float] = field(default_factory=dict)  # the largest factor of each layer
     peaks: dict[Value, Array] = field(default_factory=dict)  # what equalisation was given
     source_peaks: dict[str, float] = field(default_factory=dict)  # by the source's tensor names
 
@@ -59,7 +59,9 @@ def measure(
         if peaks.size > 1 and np.isfinite(peaks).all():
             found.peaks[value] = peaks
     factors = equalize(graph, found.peaks, per_channel)
-    limits, found.equalized = useful_ranges(graph), len(factors)
+    rescaled = (n for n in graph.nodes if layers.has_weights(n) and n.output in factors)
+    found.equalized = {node: float(factors[node.output].max()) for node in rescaled}
+    limits = useful_ranges(graph)
     for value in (before.keys() - limits.keys()) & factors.keys():
         # Its gate was opened, which hides that the gate ignores low values.
         lows = np.maximum(np.minimum(*extremes[value].lows), before[value][0])
@@ -98,11 +100,8 @@ def measure_moments(graph: Graph, feeds: Feeds, progress: Progress) -> dict[Node
 
 
 def _moments_of(graph: Graph) -> dict[Node, Moments]:
-    return {
-        node: Moments(node)
-        for node in graph.nodes
-        if layers.has_weights(node) and node.op != "ConvTranspose" and node.inputs[0].const is None
-    }
+    nodes = (node for node in layers.with_own_weights(graph) if node.op != "ConvTranspose")
+    return {node: Moments(node) for node in nodes if node.inputs[0].const is None}
 
 
 def _reporting(feeds: Feeds, progress: Progress, passes_done: int) -> Iterator[Feed]:

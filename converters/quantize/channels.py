@@ -10,7 +10,7 @@ import numpy as np
 from converters.core.evaluate import NUMPY
 from converters.core.graph import Array, Graph, Node, Value
 from converters.core.ops import REDUCTIONS
-from converters.quantize.layers import channel_axis, has_weights
+from converters.quantize.layers import channel_axis, with_own_weights
 
 PINNED = 0  # the id of every channel that must keep its scale
 _HOMOGENEOUS = {"Relu", "LeakyRelu", "PRelu", "Abs", "Neg"}
@@ -27,6 +27,7 @@ class Channels:
 
     def __init__(self, graph: Graph) -> None:
         self._tied: set[Node] = set()
+        self._layers = set(with_own_weights(graph))
         while True:
             self._follow(graph)
             bound = {node for node in self.products if not self._is_free(node.output)}
@@ -61,7 +62,7 @@ class Channels:
         op, attrs, x = node.op, node.attrs, node.inputs[0]
         ids = self.of(x)
         varying = {axis for axis, size in enumerate(ids.shape) if size > 1}
-        if has_weights(node):
+        if node in self._layers:
             axis = channel_axis(node)
             if varying - {axis}:
                 self._pin(x)

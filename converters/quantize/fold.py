@@ -12,6 +12,7 @@ from converters.core import evaluate
 from converters.core.graph import Graph, Node, Quant, Value
 from converters.core.ops import FLOAT
 from converters.quantize import layers
+from converters.quantize.layers import data_inputs
 from converters.quantize.placement import CLIPPABLE, constant_range, has_kernel
 from converters.quantize.rules import EXACT_MOVES, SAME_SCALE
 from converters.quantize.scales import (
@@ -31,19 +32,23 @@ _FUSED_CLIPS = ((0.0, math.inf), (0.0, 6.0), (-1.0, 1.0))
 
 
 def fold_integers(
-    graph: Graph, ops: Collection[str], fixed_scales: bool = False, general_kernels: bool = False
+    graph: Graph,
+    ops: Collection[str],
+    fixed_scales: bool = False,
+    general_kernels: bool = False,
+    barred: Collection[Node] = (),
 ) -> Graph:
     """Each of `ops` that lies between grids becomes an op on values that have `quant` set.
 
     Its 8-bit values are int8 and its weights symmetric; clips and pad values stay in real units.
-    A QuantizeLinear of an integer value moves it to another grid. Other ops stay float.
-    `general_kernels` take weights with zero points, and can rescale as they pool.
+    A QuantizeLinear of an integer value moves it to another grid. Other ops stay float, as do the
+    `barred` nodes. `general_kernels` take weights with zero points, and can rescale as they pool.
     """
-    for node in graph.nodes:
-        for subgraph in node.subgraphs:
-            fold_integers(subgraph, ops, fixed_scales, general_kernels)
-    if any(node.op == "DequantizeLinear" for node in graph.nodes):
-        _Folder(graph, ops, fixed_scales, general_kernels).run()
+    bodies = [graph, *(subgraph for node in graph.walk() for subgraph in node.subgraphs)]
+    for body in bodies:
+        if any(node.op == "DequantizeLinear" for node in body.nodes):
+            able = {node for node in body.nodes if has_kernel(node, ops) and node not in barred}
+            _Folder(body, able, fixed_scales, general_kernels).run()
     return graph
 
 
@@ -56,18 +61,11 @@ def _bounds(node: Node) -> Range:
     return (0.0, math.inf) if node.op == "Relu" else (node.attrs["min"], node.attrs["max"])
 
 
-def _data(node: Node) -> list[Value]:
-    """The inputs that hold values, and not indices or sizes."""
-    return node.inputs if node.op in ("Concat", "Max", "Min") else node.inputs[:1]
-
-
 class _Folder:
     """Every node of the old graph is kept, too. Those that nothing reads are swept at the end."""
 
-    def __init__(
-        self, graph: Graph, ops: Collection[str], fixed_scales: bool, general: bool
-    ) -> None:
-        self.graph, self.ops, self.fixed_scales, self.general = graph, ops, fixed_scales, general
+    def __init__(self, graph: Graph, able: set[Node], fixed_scales: bool, general: bool) -> None:
+        self.graph, self.able, self.fixed_scales, self.general = graph, able, fixed_scales, general
         self.nodes: list[Node] = []
         self.stored: dict[Value, Value] = {}  # the integer twin of a real or of a raw value
         self.source = ""
@@ -145,7 +143,7 @@ class _Folder:
         grid = self.wanted.get(node.output)
         if node.op in ("Relu", "Clip"):
             return grid and [self._clip(self._on(node.inputs[0], grid), _bounds(node))]
-        if not has_kernel(node, self.ops):
+        if node not in self.able:
             return None
         if node.op in SAME_SCALE and not (self.general and node.op == "AveragePool"):
             return self._same_scale(node, grid)
@@ -181,23 +179,21 @@ class _Folder:
         return self._requantized(raw, _signed(quant))
 
     def _move_raw(self, node: Node) -> list[Value] | None:
-        """QOperator models, and the layout pass, move integers between a Q and its DQ."""
-        if node.op not in EXACT_MOVES or not all(value in self.stored for value in _data(node)):
+        """The layout pass may have moved the integers between a Q and its DQ."""
+        if node.op not in EXACT_MOVES - {"Pad"} or not all(
+            value in self.stored for value in data_inputs(node)
+        ):
             return None
-        grids = [self.stored[value].quant for value in _data(node)]
+        grids = [self.stored[value].quant for value in data_inputs(node)]
         grid = grids[0]
         if not grid or not all(other and same_grid(grid, other) for other in grids):
             return None
-        attrs = {}
-        if node.op == "Pad":
-            zero = restored_as(grid, node.output.dtype).zero_point[0]
-            attrs["value"] = (node.attrs["value"] - int(zero)) * float(grid.scale[0])
-        inputs = [self.stored[v] if v in _data(node) else v for v in node.inputs]
-        return self._emit(node, inputs, grid, **attrs)
+        inputs = [self.stored[v] if v in data_inputs(node) else v for v in node.inputs]
+        return self._emit(node, inputs, grid)
 
     def _same_scale(self, node: Node, grid: Quant | None) -> list[Value] | None:
-        grids = [q for v in _data(node) if v in self.stored and (q := self.stored[v].quant)]
-        if len(_data(node)) == 1 and (
+        grids = [q for v in data_inputs(node) if v in self.stored and (q := self.stored[v].quant)]
+        if len(data_inputs(node)) == 1 and (
             grid or node.op in EXACT_MOVES or node.attrs.get("mode") == "nearest"
         ):
             grid = grids[0]
@@ -243,7 +239,8 @@ class _Folder:
             given = self.stored.get(node.inputs[2], node.inputs[2])
             assert given.const is not None
             bias = evaluate.dequantize(given.const, given.quant) if given.quant else given.const
-        return [x, constant(stored, quant), constant(*integer_bias(bias, x.quant, quant))]
+        weights = weights if stored is weights.const else constant(stored, quant)
+        return [x, weights, constant(*integer_bias(bias, x.quant, quant))]
 
     def _clip(self, x: Value, bounds: Range) -> Value:
         """Apply the bounds that the grid does not imply: in the kernel that made `x`, if it can."""

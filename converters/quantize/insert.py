@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from converters.core import evaluate
-from converters.core.graph import Graph, Node, Port, Quant, Value
+from converters.core.graph import Array, Graph, Node, Port, Quant, Value
 from converters.core.ops import FLOAT
 from converters.quantize import layers
 from converters.quantize.calibration import Calibration
 from converters.quantize.placement import Grids, Scheme, constant_range, fused_clips
 from converters.quantize.rules import PRODUCTS, SAME_SCALE
 from converters.quantize.scales import add_node, constant, same_grid
-from converters.quantize.weights import Rounded, integer_bias, round_weights
+from converters.quantize.weights import Rounded, Rounder, integer_bias
 
 _LARGEST_BIAS = 2**29  # in steps, which leaves an int32 sum room for the products
 
@@ -26,22 +26,7 @@ class Inserter:
     def __init__(self, graph: Graph, scheme: Scheme, calibration: Calibration) -> None:
         self.graph, self.scheme, self.calibration = graph, scheme, calibration
         self._clips = fused_clips(graph)
-        self._rounded: dict[Node, Rounded] = {}
-
-    def rounded(self, node: Node) -> Rounded:
-        if node not in self._rounded:
-            known = self.calibration
-            step = self.scheme.grid(known.ranges.get(node.inputs[0], (0, 255))).scale
-            least = np.abs(layers.bias_of(node)) / (step * _LARGEST_BIAS)
-            self._rounded[node] = round_weights(
-                node,
-                8,
-                self.scheme.per_channel,
-                known.moments.pop(node, None),
-                known.means.get(node),
-                least if self.scheme.dtype.itemsize == 1 else 0.0,
-            )
-        return self._rounded[node]
+        self._rounder = Rounder(scheme.per_channel, calibration.moments, calibration.means)
 
     def build(self, chosen: Collection[Node], packed: Collection[Node] = ()) -> Graph:
         """`packed` nodes compute in float, from weights that are stored as int8."""
@@ -51,6 +36,7 @@ class Inserter:
         self._nodes: list[Node] = []
         self._twins: dict[Value, Value] = {}
         self._pairs: dict[Value, list[tuple[Quant, Value]]] = {}
+        self._shared: dict[Rounded, Value] = {}
         for node in self.graph.nodes:
             self._copy(node, node in packed)
         inputs, outputs = (
@@ -125,8 +111,15 @@ class Inserter:
         return add_node(self._nodes, "DequantizeLinear", stored, FLOAT, source, quant=quant)
 
     def _weights(self, node: Node, grid: Quant | None) -> list[Value]:
-        rounded = self.rounded(node)
-        weights = self._real(constant(rounded.stored), rounded.quant, node.source)
+        least: Array | float = 0.0
+        if self.scheme.dtype.itemsize == 1 and (
+            span := self.calibration.ranges.get(node.inputs[0])
+        ):
+            least = np.abs(layers.bias_of(node)) / (self.scheme.grid(span).scale * _LARGEST_BIAS)
+        rounded = self._rounder(node, 8, least)
+        if rounded not in self._shared:
+            self._shared[rounded] = rounded.dequantized(self._nodes, node.source)
+        weights = self._shared[rounded]
         if len(node.inputs) == 2 and node.op == "Linear":
             return [weights]
         if grid and self.scheme.rules.integer_bias and self.scheme.dtype.itemsize == 1:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from converters.core.graph import Array, Node, Value
+from converters.core.graph import Array, Graph, Node, Value
 from converters.core.ops import FLOAT
 
 # The axis of the weights that runs along the output channels.
@@ -22,6 +22,11 @@ def has_weights(node: Node) -> bool:
 
 def is_activation(value: Value) -> bool:
     return value.const is None and value.dtype == FLOAT
+
+
+def data_inputs(node: Node) -> list[Value]:
+    """Of an op that moves or picks values, the inputs that hold them, and not indices or sizes."""
+    return node.inputs if node.op in ("Concat", "Max", "Min") else node.inputs[:1]
 
 
 def channel_axis(node: Node) -> int:
@@ -51,6 +56,21 @@ def bias_of(node: Node) -> Array:
     bias = node.inputs[2].const if len(node.inputs) > 2 else None
     channels = int(node.inputs[1].shape[WEIGHT_AXIS[node.op]])
     return np.zeros(channels, np.float32) if bias is None else bias
+
+
+def weight_bytes(node: Node) -> int:
+    return 4 * node.inputs[1].size if has_weights(node) else 0
+
+
+def with_own_weights(graph: Graph) -> list[Node]:
+    """The layers whose weights can be fitted to them. Each step of an unrolled loop shares its."""
+    uses = graph.uses()
+    return [node for node in graph.nodes if has_weights(node) and uses[node.inputs[1]] == 1]
+
+
+def work(node: Node) -> int:
+    """Roughly what a node costs to run, in multiply-adds."""
+    return multiply_adds(node) + 4 * element_count(node.output.shape)
 
 
 def multiply_adds(node: Node) -> int:

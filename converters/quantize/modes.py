@@ -53,6 +53,7 @@ def _keep(graph: Graph, job: Conversion, rules: Rules) -> Graph:
             "The source is already quantized, so --keep-float has no float layer to keep. "
             "Add --dequantize and --precision to quantize it anew."
         )
+    sources.pair_up(graph)
     if rules.symmetric and sources.make_symmetric(graph):
         job.notes.append("The target takes no zero points, so the source's scales were widened.")
     else:

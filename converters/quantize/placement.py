@@ -15,6 +15,7 @@ from converters.quantize.rules import PRODUCTS, SAME_SCALE, Rules
 from converters.quantize.scales import Range, covering, fixed_quant, same_grid
 
 CLIPPABLE = frozenset({"Conv", "ConvTranspose", "Linear", "Add", "Sub", "Mul"})
+_MOST_GAIN = 64
 _MIXED = 4.0  # parts whose ranges differ by this factor should not share a scale
 
 
@@ -135,12 +136,14 @@ class Grids:
         self._scheme, self._spans = scheme, dict(ranges)
         self._leader: dict[Value, Value] = {}
         self._grids: dict[Value, Quant] = {}
-        uses = graph.uses()
+        uses, clips = graph.uses(), fused_clips(graph)
         for node in graph.nodes:
             if node not in chosen:
                 continue
             if scheme.rules.fixed_scales and (fixed := fixed_quant(node.op, scheme.dtype)):
                 self._grids[node.output] = fixed
+            elif node.op in ("Add", "Sub"):
+                self._bound_gain(node, clips.get(node, node).output)
             elif node.op == "Concat":
                 self._merge(node, uses)
             elif node.op in ("Max", "Min"):
@@ -160,6 +163,14 @@ class Grids:
         while value in self._leader:
             value = self._leader[value]
         return value
+
+    def _bound_gain(self, node: Node, result: Value) -> None:
+        """A sum far smaller than its terms is all rounding, and its rescaling would overflow."""
+        terms = [self._spans[self._root(v)] for v in node.inputs if self._root(v) in self._spans]
+        if result in self._spans and terms:
+            low, high = self._spans[result]
+            least = max(span[1] - span[0] for span in terms) / _MOST_GAIN
+            self._spans[result] = (low, max(high, low + least))
 
     def _merge(self, node: Node, uses: Mapping[Value, int]) -> None:
         """An input takes the result's grid unless that would be coarse for its other readers."""

@@ -10,7 +10,7 @@ from converters.core.graph import Array, Node, Quant, Value
 
 Range: TypeAlias = tuple[float, float]
 
-_NARROWEST = 1e-7  # the span given to a tensor that was always zero
+_SILENT = 1e-12  # a tensor within this of zero has shown nothing of its range
 
 # The ranges that LiteRT's kernels prescribe for these ops' outputs, as (8-bit scale, lowest value).
 _FIXED = {
@@ -29,9 +29,11 @@ def covering(low: float, high: float, dtype: Any, symmetric: bool) -> Quant:
     """The finest grid that spans a range and holds zero exactly."""
     limits = np.iinfo(dtype)
     low, high = min(low, 0.0), max(high, 0.0)
+    if high - low < _SILENT:
+        high = 1.0
     if symmetric:
-        return per_tensor(max(-low, high, _NARROWEST) / limits.max, 0, dtype)
-    scale = max(high - low, _NARROWEST) / (limits.max - limits.min)
+        return per_tensor(max(-low, high) / limits.max, 0, dtype)
+    scale = (high - low) / (limits.max - limits.min)
     return per_tensor(scale, limits.min - round(low / scale), dtype)
 
 

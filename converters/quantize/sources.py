@@ -7,6 +7,7 @@ import numpy as np
 from converters.core import evaluate
 from converters.core.graph import Array, Graph, Node, Quant, Value
 from converters.core.rewrite import Rewriter, rewrite
+from converters.quantize.layers import data_inputs
 from converters.quantize.rules import EXACT_MOVES
 from converters.quantize.scales import constant, covering, restored_as, same_grid, span_of
 from converters.quantize.weights import row_scales
@@ -21,8 +22,29 @@ def activation_types(graph: Graph) -> set[str]:
     }
 
 
+def pair_up(graph: Graph) -> None:
+    """Put a DQ right after every Q. QOperator models reshape, pad and pool the integers between."""
+    rewrite(graph, dict.fromkeys(EXACT_MOVES, _move_real_values))
+
+
+def _move_real_values(b: Rewriter, node: Node) -> list[Value] | None:
+    data = data_inputs(node)
+    grids = [q.attrs["quant"] for value in data if (q := value.made_by("QuantizeLinear"))]
+    if len(grids) < len(data) or not all(g.axis is None and same_grid(g, grids[0]) for g in grids):
+        return None
+    quant, attrs = grids[0], dict(node.attrs)
+    if node.op == "Pad":
+        attrs["value"] = evaluate.dequantize(np.array(attrs["value"]), quant).item()
+    real = [b.DequantizeLinear(value, quant=quant) for value in data]
+    moved = b.emit(node.op, *real, *node.inputs[len(data) :], **attrs)
+    return [
+        b.QuantizeLinear(y, quant=quant) for y in (moved if isinstance(moved, list) else [moved])
+    ]
+
+
 def dequantize(graph: Graph) -> Graph:
     """The same model in float. A grid's ends stay as a Clip: it often stands for a ReLU."""
+    pair_up(graph)
     rewrite(graph, {"DequantizeLinear": (_real_constant, _unrounded)})
     return graph
 
@@ -33,7 +55,7 @@ def _real_constant(b: Rewriter, node: Node) -> Value | None:
 
 
 def _unrounded(b: Rewriter, node: Node) -> Value | None:
-    x, quant = _before_rounding(b, node), node.attrs["quant"]
+    x, quant = _before_rounding(node), node.attrs["quant"]
     if x is None:
         return None
     if quant.axis is not None:
@@ -68,8 +90,8 @@ def make_symmetric(graph: Graph) -> bool:
         return b.DequantizeLinear(constant(array), quant=centred)
 
     def activation(b: Rewriter, node: Node) -> Value | None:
-        x, quant = _before_rounding(b, node), node.attrs["quant"]
-        if x is None or (_is_symmetric(quant) and node.inputs[0].made_by("QuantizeLinear")):
+        x, quant = _before_rounding(node), node.attrs["quant"]
+        if x is None or _is_symmetric(quant):
             return None
         grid = restored_as(quant, np.int8) if quant.zero_point.dtype.itemsize == 1 else quant
         if not _is_symmetric(grid) or grid.axis is not None:
@@ -83,27 +105,11 @@ def make_symmetric(graph: Graph) -> bool:
     return any(moved)
 
 
-def _before_rounding(b: Rewriter, node: Node) -> Value | None:
-    """What a DQ would give had its Q not rounded, with any moves between the two done in float."""
-    quant = node.attrs["quant"]
-
-    def real(raw: Value) -> Value | None:
-        if rounding := raw.made_by("QuantizeLinear"):
-            return rounding.inputs[0] if same_grid(rounding.attrs["quant"], quant) else None
-        mover = raw.made_by(*EXACT_MOVES)
-        if not mover or quant.axis is not None:
-            return None
-        count = len(mover.inputs) if mover.op == "Concat" else 1
-        data = [real(value) for value in mover.inputs[:count]]
-        if None in data:
-            return None
-        attrs = dict(mover.attrs)
-        if mover.op == "Pad":
-            attrs["value"] = evaluate.dequantize(np.array(attrs["value"]), quant).item()
-        moved = b.emit(mover.op, *data, *mover.inputs[count:], **attrs)
-        return moved[mover.outputs.index(raw)] if isinstance(moved, list) else moved
-
-    return real(node.inputs[0])
+def _before_rounding(node: Node) -> Value | None:
+    """The real value that a DQ's own Q was given."""
+    rounding = node.inputs[0].made_by("QuantizeLinear")
+    paired = rounding and same_grid(rounding.attrs["quant"], node.attrs["quant"])
+    return rounding.inputs[0] if rounding and paired else None
 
 
 def _is_symmetric(quant: Quant) -> bool:

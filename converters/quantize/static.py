@@ -14,6 +14,8 @@ from converters.quantize import account, layers, weight_only
 from converters.quantize.calibration import Calibration, measure
 from converters.quantize.feeds import Feeds, calibration_feeds
 from converters.quantize.insert import Inserter
+from converters.quantize.judge import Judge
+from converters.quantize.layers import weight_bytes
 from converters.quantize.placement import (
     Scheme,
     choose_nodes,
@@ -24,7 +26,7 @@ from converters.quantize.placement import (
 from converters.quantize.ports import use_integer_ports
 from converters.quantize.rules import PRODUCTS, Rules
 from converters.quantize.saved import Ledger
-from converters.quantize.search import Findings, Judge, search, weight_bytes
+from converters.quantize.search import Findings, Search
 
 if TYPE_CHECKING:
     from converters.conversion import Conversion
@@ -60,7 +62,7 @@ def quantize_statically(graph: Graph, job: Conversion, rules: Rules) -> Graph:
     chosen = plan.chosen(kept)
     described = {node: (plan.precision(node), reason) for node, reason in reasons.items()}
     account.record(job, graph, chosen, described, plan.extra_bytes, findings)
-    job.details["quantization"]["equalized_tensors"] = found.equalized
+    account.record_equalized(job, found.equalized)
     _note_limits(plan, chosen, job)
     result = plan.without(kept)
     if not scheme.pure:
@@ -124,10 +126,9 @@ class _Plan:
         def only(run: Sequence[Node]) -> Graph:
             return self._inserter.build({*run, *(clips[node] for node in run if node in clips)})
 
-        without = None if self.scheme.pure else self.without
-        return search(
-            Judge(self.graph, feeds), candidates, only, without, self.extra_bytes, job.progress
-        )
+        judge = Judge(self.graph, feeds)
+        search = Search(judge, candidates, only, self.without, self.extra_bytes, job.progress)
+        return search.run(may_keep=not self.scheme.pure)
 
     def _is_packed(self, node: Node) -> bool:
         return node not in self.requested and weight_bytes(node) > self._heavy

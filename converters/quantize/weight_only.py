@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,8 +13,8 @@ from converters.core.rewrite import Rewriter, rewrite
 from converters.errors import Refusal
 from converters.quantize import account, layers
 from converters.quantize.rules import Rules
-from converters.quantize.scales import add_node, constant
-from converters.quantize.weights import Moments, Rounded, round_weights, row_scales
+from converters.quantize.scales import constant
+from converters.quantize.weights import Moments, Rounded, Rounder, row_scales
 
 if TYPE_CHECKING:
     from converters.conversion import Conversion
@@ -39,14 +38,11 @@ def quantize_weights(graph: Graph, job: Conversion, rules: Rules) -> Graph:
     moments: dict[Node, Moments] = {}
     findings = None
 
-    @cache
-    def rounded(node: Node, bits: int) -> Rounded:
-        return round_weights(node, bits, per_channel, moments.get(node))
+    rounder = Rounder(per_channel, moments)
 
     def variant(run: Collection[Node], others: Collection[Node] = ()) -> Graph:
-        packed = {n: rounded(n, 8) for n in others} | {
-            n: rounded(n, 4 if narrow else 8) for n in run
-        }
+        packed = {node: rounder(node, 8) for node in others}
+        packed |= {node: rounder(node, 4 if narrow else 8) for node in run}
         twin = graph.copy()
         pairs = zip(graph.walk(), twin.walk(), strict=True)
         _pack(twin, {new: packed[old] for old, new in pairs if old in packed})
@@ -61,12 +57,19 @@ def quantize_weights(graph: Graph, job: Conversion, rules: Rules) -> Graph:
         return size // 2 if narrow and node.source not in requested else 3 * size
 
     if options.calibration:
-        from converters.quantize import calibration, feeds, search
+        from converters.quantize import calibration, feeds
+        from converters.quantize.judge import Judge
+        from converters.quantize.search import Search
 
         if samples := feeds.optional_feeds(graph, job):
             moments.update(calibration.measure_moments(graph, samples, job.progress))
-            judge = search.Judge(graph, samples)
-            findings = search.search(judge, candidates, variant, without, extra_bytes, job.progress)
+            judge = Judge(graph, samples)
+            findings = Search(judge, candidates, variant, without, extra_bytes, job.progress).run()
+    if narrow and not findings:
+        job.notes.append(
+            "With samples in --calibration, 4-bit weights are rounded far more accurately, and "
+            "the sensitive layers keep 8 bits."
+        )
     kept = findings.kept if findings else []
     described = dict.fromkeys(kept, ("int8 weights" if narrow else "float32", "sensitive"))
     described |= {n: ("float32", "requested") for n in graph.walk() if n.source in requested}
@@ -79,9 +82,10 @@ def quantize_weights(graph: Graph, job: Conversion, rules: Rules) -> Graph:
 
 def pack_the_rest(graph: Graph, requested: Collection[str], per_channel: bool) -> None:
     """Store as int8 the weights that integer ops could not take: tables, and those in loops."""
+    rounder = Rounder(per_channel)
     for body in (subgraph for node in graph.nodes for subgraph in node.subgraphs):
         nodes = [node for node in _worthwhile(body) if node.source not in requested]
-        _pack(body, {node: round_weights(node, 8, per_channel) for node in nodes})
+        _pack(body, {node: rounder(node, 8) for node in nodes})
     _pack_tables(graph, requested)
 
 
@@ -93,14 +97,14 @@ def _worthwhile(graph: Graph) -> Iterator[Node]:
 
 def _pack(graph: Graph, packed: Mapping[Node, Rounded]) -> None:
     nodes: list[Node] = []
+    shared: dict[Rounded, Value] = {}
     for node in graph.nodes:
         for subgraph in node.subgraphs:
             _pack(subgraph, packed)
         if rounded := packed.get(node):
-            stored, source = constant(rounded.stored), node.source
-            weights = add_node(
-                nodes, "DequantizeLinear", stored, FLOAT, source, quant=rounded.quant
-            )
+            if rounded not in shared:
+                shared[rounded] = rounded.dequantized(nodes, node.source)
+            weights = shared[rounded]
             node.inputs[1:] = [weights, *[constant(rounded.bias)] * (len(node.inputs) > 2)]
         nodes.append(node)
     graph.nodes = nodes

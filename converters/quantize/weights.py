@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from converters.core import evaluate
-from converters.core.graph import Array, Node, Quant
-from converters.core.ops import kernel_spans
+from converters.core.graph import Array, Node, Quant, Value
+from converters.core.ops import FLOAT, kernel_spans
 from converters.quantize import layers
+from converters.quantize.scales import add_node, constant
 
 _BLOCK = 600  # the most inputs whose errors are traded against each other
 _GROUP = 32  # the 4-bit weights that share a scale
@@ -79,11 +81,32 @@ class Moments:
         return self._rng.choice(count, min(count, _ROWS), replace=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rounded:
     stored: Array  # int8, in the weights' own shape
     quant: Quant
     bias: Array  # float, corrected for what rounding adds on average
+
+    def dequantized(self, nodes: list[Node], source: str) -> Value:
+        stored = constant(self.stored)
+        return add_node(nodes, "DequantizeLinear", stored, FLOAT, source, quant=self.quant)
+
+
+@dataclass
+class Rounder:
+    """Rounds each set of weights once, however many nodes and variants of a graph use it."""
+
+    per_channel: bool
+    moments: Mapping[Node, Moments] = field(default_factory=dict)
+    means: Mapping[Node, Array] = field(default_factory=dict)
+    _done: dict[object, Rounded] = field(default_factory=dict)
+
+    def __call__(self, node: Node, bits: int, least_scale: Array | float = 0.0) -> Rounded:
+        key = (node.op, bits, *node.inputs[1:])
+        if key not in self._done:
+            known = self.moments.get(node), self.means.get(node)
+            self._done[key] = round_weights(node, bits, self.per_channel, *known, least_scale)
+        return self._done[key]
 
 
 def round_weights(

@@ -81,9 +81,7 @@ CASES = {
         "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)", refused=H5
     ),
     "stem": Case("r = Relu(x)  y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(r)"),
-    "average_pool": Case(
-        "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)", refused=H5
-    ),
+    "average_pool": Case("y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)"),
     "nearest": resize("nearest", "asymmetric", (14, 30)),
     "nearest_odd": resize("nearest", "asymmetric", (9, 4), refused=H5),
     "nearest_centres": resize("nearest", "half_pixel", (9, 4)),
@@ -112,7 +110,7 @@ CASES = {
         *("Mul(x, channel)", "Sub(x, row)", "Sub(channel, x)", "Div(x, channel)", "Add(x, t0)"),
         weights={"channel": (4, 1, 1), "row": (7, 1)},
     ),
-    "large_constant": Case("y = Add(x, p)", "float[N,70,80] x", {"p": (70, 80)}, H5),
+    "large_constant": Case("y = Add(x, p)", "float[N,70,80] x", {"p": (70, 80)}),
     "logic": Case(
         "a = Less(x, c)  b = GreaterOrEqual(x, d)  e = And(a, b)  r = Round(x)  f = Equal(r, x)"
         "  n = Not(f)  o = Or(e, n)  h = Xor(o, a)  y = Where(h, x, d)",
@@ -130,6 +128,13 @@ CASES = {
         weights={"axes": ints(1, 3)},
         refused=H5,
     ),
+    "any": Case(
+        "r = Round(x)  b = Less(x, r)  y = ReduceMax(b, axes)",
+        weights={"axes": ints(0)},
+        refused=H5,
+        result="bool",
+    ),
+    "size": Case("y = Size(x)", refused=H5, result="int64"),
     "arg": Case(
         "a = ArgMax<axis=1>(x)  b = ArgMin<axis=2>(x)  y = Add(a, b)", refused=H5, result="int64"
     ),
@@ -152,20 +157,28 @@ CASES = {
         {"g": (6,), "b": (6,), "w": (6, 6)},
     ),
     "class_token": Case(
-        "n = Shape<end=1>(x)  s = Concat<axis=0>(n, rest)  t = Expand(c, s)  y = Concat<axis=1>(t, x)",
+        "n = Shape<end=1>(x)  s = Concat<axis=0>(n, rest)"
+        "  t = Expand(c, s)  y = Concat<axis=1>(t, x)",
         "float[N,5,6] x",
         {"c": (1, 1, 6), "rest": ints(1, 6)},
         refused=H5,
     ),
     "shuffle": Case(
         "c = Conv(x, w)  a, b = Split<axis=1, num_outputs=2>(c)  j = Concat<axis=1>(b, a)"
-        "  r = Reshape(j, five)  t = Transpose<perm=[0,2,1,3,4]>(r)  s = Reshape(t, four)  y = Conv(s, v)",
+        "  r = Reshape(j, five)  t = Transpose<perm=[0,2,1,3,4]>(r)"
+        "  s = Reshape(t, four)  y = Conv(s, v)",
         weights={
             "w": (6, 4, 1, 1),
             "v": (3, 6, 1, 1),
             "five": ints(2, 2, 3, 7, 10),
             "four": ints(2, 6, 7, 10),
         },
+    ),
+    "box_decoding": Case(
+        "a, b = Split<axis=2, num_outputs=2>(x)  c = Add(a, grid)  d = Mul(b, grid)"
+        "  y = Concat<axis=2>(c, d)",
+        "float[N,6,4] x",
+        {"grid": (6, 2)},
     ),
     "slice": Case(
         "y = Slice(x, a, b, axes, steps)",
@@ -207,12 +220,14 @@ CASES = {
     ),
     "if": Case(
         "m = ReduceMean<keepdims=0>(x)  c = Less(m, zero)  y = If(c) <"
-        "then_branch = a () => (float[] p) { p = Mul(x, w) }, else_branch = b () => (float[] q) { q = Tanh(x) }>",
+        "then_branch = a () => (float[] p) { p = Mul(x, w) },"
+        "else_branch = b () => (float[] q) { q = Tanh(x) }>",
         weights={"zero": np.float32(0), "w": (7, 10)},
         refused=KERAS,
     ),
     "loop": Case(
-        "n = Shape<start=3>(x)  t = Squeeze(n)  y = Loop(t, , x) <body = b (int64 i, bool c, float[] s)"
+        "n = Shape<start=3>(x)  t = Squeeze(n)"
+        "  y = Loop(t, , x) <body = b (int64 i, bool c, float[] s)"
         " => (bool d, float[] r) { d = Identity(c)  m = Mul(s, w)  r = Sin(m) }>",
         DYNAMIC,
         {"w": (4, 1, 1)},

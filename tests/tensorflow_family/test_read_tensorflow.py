@@ -23,6 +23,7 @@ def two_headed(library):
     layers = library.layers
     picture, extra = library.Input((8, 6, 3), name="z_in"), library.Input((5,), name="a_in")
     x = layers.Conv2D(4, 3, padding="same", activation="gelu", name="conv")(picture)
+    x = layers.Conv2D(4, 1, groups=2)(x)
     x = layers.BatchNormalization()(layers.DepthwiseConv2D(3, 2, "same", name="depthwise")(x))
     x = layers.Conv2DTranspose(3, 3, 2, "same")(layers.MaxPool2D(2, padding="same")(x))
     joined = layers.Concatenate()([layers.GlobalAvgPool2D()(x), extra])

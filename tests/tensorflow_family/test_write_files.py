@@ -32,7 +32,8 @@ TARGETS = ["saved_model", "pb", "keras", "h5", "tfjs"]
 NETWORK = """g (float[N,3,H,W] x) => (float[] y) {
     a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w, b)  r = Relu(a)
     d = Conv<pads=[1,1,1,1], group=32>(r, dw, b)  s = Add(d, r)
-    e = Conv<pads=[1,1,1,1]>(s, big)  p = GlobalAveragePool(e)  f = Flatten(p)  y = Gemm(f, m, c) }"""
+    e = Conv<pads=[1,1,1,1]>(s, big)  p = GlobalAveragePool(e)
+    f = Flatten(p)  y = Gemm(f, m, c) }"""
 WEIGHTS = {
     "w": (32, 3, 3, 3),
     "b": (32,),
@@ -150,7 +151,8 @@ def test_h5_lists_every_blocker_and_points_to_keras(tmp_path):
 
 
 def test_keras_fixes_the_batch_only_where_it_must(tmp_path):
-    text = "g (float[N,3] x) => (float[] y) { s = Shape(x) f = Cast<to=1>(s) m = ReduceSum(f) y = Mul(x, m) }"
+    text = """g (float[N,3] x) => (float[] y) {
+        s = Shape(x)  f = Cast<to=1>(s)  m = ReduceSum(f)  y = Mul(x, m) }"""
     job, written = write(onnx_file(tmp_path, text), "keras", tmp_path / "out")
     assert job.details["fixed_shapes"] == {"x": [1, 3]}
     assert_same(load("keras", written.model.path).run({"x": normal(1, 3)}), {"y": normal(1, 3) * 4})
@@ -203,6 +205,11 @@ def test_tfjs_narrows_integers_only_where_that_is_safe(tmp_path):
     job, written = write(onnx_file(tmp_path, text, c=np.array([1, -5])), "tfjs", tmp_path / "small")
     assert [spec.dtype for spec in written.inputs + written.outputs] == ["int32", "int32"]
     assert "'x' is int32, as TF.js has no int64." in job.notes
+    write(
+        onnx_file(tmp_path, text.replace("Add", "Min"), c=np.array([1, 2**40])),
+        "tfjs",
+        tmp_path / "bound",
+    )
     with pytest.raises(Refusal, match="beyond 32 bits"):
         write(onnx_file(tmp_path, text, c=np.array([1, 2**40])), "tfjs", tmp_path / "large")
 
@@ -248,5 +255,5 @@ def test_node_gets_the_model_and_answers(tmp_path, monkeypatch):
     runner, feed = load("tfjs", written.model.path), {"x": normal(2, 9)}
     assert (runner.runtime, runner.replayed) == ("TensorFlow.js 0.0.0 in Node", False)
     assert_same(runner.run(feed), expected(source, feed))
-    with pytest.raises(RuntimeError, match="TF.js failed"):
+    with pytest.raises(RuntimeError, match=r"TF\.js failed"):
         runner.run({"other": feed["x"]})

@@ -47,7 +47,9 @@ def clip(k: ModelWriter, x: Any, bounds: tuple[float, float] | None) -> Any:
 
 def arithmetic(k: ModelWriter, node: Node, x: Value, y: Value, **attrs: Any) -> Any:
     result = _as_layer(k, node, x, y) if x.dtype.kind == "f" else None
-    if result is None and node.op == "Div" and x.dtype.kind != "f":
+    if node.op == "Div" and x.dtype.kind == "u":
+        result = k.op("floor_divide", x, y)
+    elif node.op == "Div" and x.dtype.kind == "i":
         quotient = k.op("floor_divide", k.op("absolute", x), k.op("absolute", y))
         result = k.op("multiply", quotient, k.op("sign", k.op("multiply", k.op("sign", x), y)))
     return clip(k, function(k, node, x, y) if result is None else result, attrs.get("clip"))
@@ -90,11 +92,27 @@ def _affine(k: ModelWriter, x: Value, scale: Array, shift: Array) -> Any:
     if len(axes) == 1:  # frozen, so that it does the same in training
         weights = [gamma, beta, np.zeros(sizes), np.ones(sizes)]
         return k.layer("BatchNormalization", x, weights, axis=axes[0], epsilon=0.0, trainable=False)
-    if np.all(scale == 1) and not k.layers_only:  # .h5's loader keeps only one of its axes
+    if k.layers_only:  # .h5's loader keeps only one axis of a Normalization
+        return _affine_along_merged_axes(k, x, scale, shift, axes[0])
+    if np.all(scale == 1):
         result = k.layer("Normalization", x, [-beta, np.ones(sizes), np.array(0)], axis=axes)
         result._keras_history.operation.finalize_state()
         return result
     return None
+
+
+def _affine_along_merged_axes(
+    k: ModelWriter, x: Value, scale: Array, shift: Array, first: int
+) -> Any:
+    rest = tuple(map(int, x.shape[first:]))
+    flat = k.b.Reshape(x, [*x.shape[:first], math.prod(rest)])
+    terms = (
+        np.broadcast_to(term, (1,) * first + rest).reshape(*[1] * first, -1)
+        for term in (scale, shift)
+    )
+    merged = Value(flat.dtype, flat.shape)
+    k.tensors[merged] = _affine(k, flat, *terms)
+    return k.tensor(k.b.Reshape(merged, x.shape))
 
 
 def gelu(k: ModelWriter, node: Node, x: Value, *, approximate: bool) -> Any:

@@ -73,7 +73,7 @@ class ModelWriter(Emitter[Any]):
         function: Callable[..., Any] = (
             keras.ops.image.resize if name == "resize" else getattr(keras.ops, name)
         )
-        result = function(*map(self._operand, operands), **settings)
+        result = function(*(_with_type(self._operand(x)) for x in operands), **settings)
         if isinstance(first := keras.tree.flatten(result)[0], keras.KerasTensor):
             first._keras_history.operation.name = self._name(name)
             return result
@@ -127,6 +127,12 @@ class ModelWriter(Emitter[Any]):
         ]
 
 
+def _with_type(operand: Any) -> Any:
+    """Keras saves a numpy scalar as a bare number, but a tensor with its type."""
+    is_scalar = isinstance(operand, np.ndarray) and operand.ndim == 0
+    return keras.ops.convert_to_tensor(operand, operand.dtype.name) if is_scalar else operand
+
+
 def sizes_of(value: Value) -> tuple[int | None, ...]:
     return tuple(size if isinstance(size, int) else None for size in value.shape)
 
@@ -146,9 +152,7 @@ def write_model(graph: Graph, layers_only: bool) -> tuple[Any, Provenance]:
     try:
         outputs = writer.outputs(keys[len(inputs) :])
     except Unsupported as error:
-        raise Refusal(
-            "An output is a constant, which .h5 cannot hold. Convert to keras."
-        ) from error
+        raise Refusal(f"An output depends on no input. {writer.remedy(str(error), ())}") from error
     model = keras.Model(_sole(inputs), _sole(outputs), name="model")
     return model, _provenance(writer, {step.name for step in model.operations}, keys)
 

@@ -68,8 +68,12 @@ def split(k: ModelWriter, node: Node, x: Value, *, axis: int, sizes: Sequence[in
 
 def _border(k: ModelWriter, kind: str, x: Value, amounts: Sequence[tuple[int, int]]) -> Any:
     """A Cropping or ZeroPadding layer, if one reaches the axes that change."""
-    if not 3 <= x.rank <= 5 or any(amounts[0]):
+    if not 2 <= x.rank <= 5 or any(amounts[0]):
         return None
+    if k.layers_only and x.rank < 4 and any(amounts[-1]):  # one more axis stands for the channels
+        lifted = _border(k, kind, k.b.unsqueeze(x, -1), [*amounts, (0, 0)])
+        sizes = _with_one_free(lifted.shape[1:-1])
+        return k.layer("Reshape", lifted, target_shape=sizes)
     setting = {"Cropping": "cropping", "ZeroPadding": "padding"}[kind]
     if x.rank == 3 and not any(amounts[2]):
         return k.layer(f"{kind}1D", x, **{setting: amounts[1]})

@@ -2,10 +2,12 @@
 
 from converters.formats.base import ModelFile
 from converters.formats.keras.run import KerasRunner
+from converters.formats.tf_common.runners import freeze_and_keep
 from converters.formats.tf_common.to_onnx import to_hub
 from converters.hub import Hub
 from converters.options import Options
 
 
 def read(model: ModelFile, options: Options) -> Hub:
-    return to_hub(KerasRunner(model.path).frozen, options, model.path.parent)
+    frozen = freeze_and_keep(model, options, KerasRunner(model.path))
+    return to_hub(frozen, options, model.path.parent)

@@ -12,13 +12,19 @@ from converters.errors import Refusal
 from converters.formats.base import Feed, ModelFile, Runner
 from converters.formats.keras.loading import EXPORT_INSTEAD, keras_on_tensorflow, load_model
 from converters.formats.tf_common.frozen import Frozen, freeze
-from converters.formats.tf_common.runners import ModelRunner, cut_runner, describe, parse_provenance
+from converters.formats.tf_common.runners import (
+    ModelRunner,
+    already_loaded,
+    cut_runner,
+    describe,
+    parse_provenance,
+)
 from converters.formats.tf_common.safety import refuse_side_effects
 from converters.options import Options
 
 
 def load(model: ModelFile, options: Options) -> Runner:
-    return cut_runner(KerasRunner(model.path), options)
+    return cut_runner(already_loaded(model, options) or KerasRunner(model.path), options)
 
 
 class KerasRunner(ModelRunner):
@@ -37,9 +43,9 @@ class KerasRunner(ModelRunner):
         self._output_keys = list(outputs)
         self.inputs = describe(self._inputs, self.provenance and self.provenance.inputs)
         self.outputs = describe(outputs, self.provenance and self.provenance.outputs)
-        self._function = self._trace(self.model)
+        self._function = self._compile(self.model)
 
-    def _trace(self, model: Any) -> Any:
+    def _compile(self, model: Any) -> Any:
         """The graph that `model.predict` runs, checked before anything runs it."""
 
         @tf.function(autograph=False)
@@ -49,9 +55,8 @@ class KerasRunner(ModelRunner):
 
         specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in self._inputs.values()]
         function = predict.get_concrete_function(*specs)
-        if not self.provenance or self.runtime.startswith("Keras 2"):
-            proto = function.graph.as_graph_def()
-            refuse_side_effects(proto, proto.node)
+        proto = function.graph.as_graph_def()
+        refuse_side_effects(proto, proto.node)
         return function
 
     def call(self, arrays: dict[str, Any]) -> Mapping[str, Any]:
@@ -70,7 +75,7 @@ class KerasRunner(ModelRunner):
             return super().trace(feed, names)
         steps = {step.name: step for step in self.model.operations}
         probe = keras_on_tensorflow().Model(self._arguments, [steps[name].output for name in names])
-        results = self._trace(probe)(*(tf.constant(feed[spec.name]) for spec in self.inputs))
+        results = self._compile(probe)(*(tf.constant(feed[spec.name]) for spec in self.inputs))
         return dict(zip(names, map(np.asarray, results), strict=True))
 
 

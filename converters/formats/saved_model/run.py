@@ -11,7 +11,13 @@ from tensorflow.python.saved_model.loader_impl import parse_saved_model
 from converters.errors import Refusal
 from converters.formats.base import ModelFile, Runner
 from converters.formats.tf_common.frozen import Frozen, freeze
-from converters.formats.tf_common.runners import ModelRunner, cut_runner, describe, parse_provenance
+from converters.formats.tf_common.runners import (
+    ModelRunner,
+    already_loaded,
+    cut_runner,
+    describe,
+    parse_provenance,
+)
 from converters.formats.tf_common.safety import refuse_side_effects
 from converters.formats.tf_common.topology import needed_nodes
 from converters.interface import METADATA_KEY
@@ -23,7 +29,8 @@ INITIALIZER_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initi
 
 
 def load(model: ModelFile, options: Options) -> Runner:
-    return cut_runner(SavedModelRunner(model.path, options), options)
+    runner = already_loaded(model, options) or SavedModelRunner(model.path, options)
+    return cut_runner(runner, options)
 
 
 class SavedModelRunner(ModelRunner):

@@ -37,6 +37,16 @@ def one_op(g: GraphWriter, node: Node, *inputs: Value, clip: Any = None, axis: i
     return g.clip(g.op(ONE_OP[node.op], *inputs), clip)
 
 
+def bound(g: GraphWriter, node: Node, *inputs: Value) -> Tensor:
+    """Min or Max. A bound beyond the runtime's integers does what the last of them does."""
+    held = g.nodes.held_as(node.output.dtype)
+    if node.output.dtype.kind != "i" or np.can_cast(node.output.dtype, held):
+        return one_op(g, node, *inputs)
+    limits = np.iinfo(held)
+    last = limits.max if node.op == "Min" else limits.min
+    return one_op(g, node, *(x if x.const is None else g.b.emit(node.op, x, last) for x in inputs))
+
+
 def div(g: GraphWriter, node: Node, x: Value, y: Value) -> Tensor:
     if x.dtype.kind == "f":
         return g.op("RealDiv", x, y)
@@ -79,6 +89,8 @@ def cast(g: GraphWriter, node: Node, x: Value, *, to: np.dtype[Any]) -> Tensor:
 
 
 def reduction(g: GraphWriter, node: Node, x: Value, *, axes: Sequence[int]) -> Tensor:
+    if x.dtype == ops.BOOL:
+        return g.op("Any" if node.op == "ReduceMax" else "All", x, axes, keep_dims=True)
     return g.op(node.op.removeprefix("Reduce"), x, axes, keep_dims=True)
 
 
@@ -172,6 +184,7 @@ FORMS: dict[str, Callable[..., Any]] = {
     "Split": lambda g, node, x, axis, sizes: g.op("SplitV", x, sizes, axis, num_split=len(sizes)),
     "Gather": lambda g, node, x, indices, axis: g.op("GatherV2", x, indices, axis),
     "Shape": lambda g, node, x: g.op("Shape", x, out_type=ops.INT64),
+    "Min": bound, "Max": bound,
     "Div": div, "HardSwish": hard_swish, "Gelu": gelu, "PRelu": prelu, "LeakyRelu": leaky_relu,
     "Cast": cast, "ArgMax": arg, "ArgMin": arg, "TopK": top_k, "Slice": slice_, "Pad": pad,
     "ScatterND": scatter, "NonZero": non_zero, "MatMul": matmul, "Linear": linear, "NMS": nms,

@@ -15,6 +15,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from converters.errors import Refusal
 from converters.formats.tf_common.topology import (
+    all_nodes,
     needed_nodes,
     node_name,
     short_name,
@@ -44,6 +45,10 @@ class Frozen:
         """With functions inlined and constants folded, by TensorFlow's own optimizer."""
         from tf2onnx.tf_loader import tf_optimize
 
+        # Keras compiles grouped convolutions with XLA, and such a function is never inlined.
+        for holder in (*all_nodes(self.proto), *self.proto.library.function):
+            for name in ("_XlaMustCompile", "_noinline"):
+                holder.attr.pop(name, None)
         with tf.Graph().as_default():
             proto = tf_optimize([*self.inputs.values()], [*self.outputs.values()], self.proto)
         return Frozen(proto, self.inputs, self.outputs)

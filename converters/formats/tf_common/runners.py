@@ -6,12 +6,13 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
 
 from converters.errors import Refusal
-from converters.formats.base import Feed, Runner
+from converters.formats.base import Feed, ModelFile, Runner
 from converters.formats.tf_common.frozen import Frozen, cut
 from converters.formats.tf_common.topology import short_name, tensor_name
 from converters.interface import Provenance, TensorSpec
@@ -100,7 +101,7 @@ class ModelRunner(Runner):
 
     runtime = RUNTIME
 
-    @cached_property
+    @property
     def frozen(self) -> Frozen:
         """The model as a graph, with its inputs and outputs by `TensorSpec.name`."""
         frozen = self.freeze()
@@ -131,6 +132,20 @@ class ModelRunner(Runner):
 
     def trace(self, feed: Feed, names: Collection[str]) -> Feed:
         return self._inside.trace(feed, names)
+
+
+_loaded: WeakKeyDictionary[ModelFile, tuple[Options, ModelRunner]] = WeakKeyDictionary()
+
+
+def freeze_and_keep(model: ModelFile, options: Options, runner: ModelRunner) -> Frozen:
+    """Loading is a third of a conversion's time, so the model is kept for its verification."""
+    _loaded[model] = options, runner
+    return runner.frozen
+
+
+def already_loaded(model: ModelFile, options: Options) -> ModelRunner | None:
+    before, runner = _loaded.pop(model, (None, None))
+    return runner if before and before.signature == options.signature else None
 
 
 def cut_runner(runner: ModelRunner | GraphRunner, options: Options) -> Runner:

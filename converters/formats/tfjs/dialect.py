@@ -24,6 +24,7 @@ OPS = frozenset({
     "ScatterNd", "TensorScatterUpdate", "SpaceToBatchND", "BatchToSpaceND", "MatMul",
     "BatchMatMulV2", "Conv2D", "DepthwiseConv2dNative", "Conv3D", "Conv2DBackpropInput",
     "MaxPool", "AvgPool", "ResizeBilinear", "ResizeNearestNeighbor",
+    "Any", "All",
 })  # fmt: skip
 FUSED = {
     "Conv2D": "_FusedConv2D",
@@ -75,8 +76,6 @@ def fuse(proto: GraphDef) -> None:
     for index in reversed(range(len(proto.node))):
         if (proto.node[index].name, proto.node[index].op) in absorbed:
             del proto.node[index]
-    # A bias was written after its product, and must now come before it.
-    proto.node.sort(key=lambda node: bool(node.input))
 
 
 def unfuse(proto: GraphDef) -> None:

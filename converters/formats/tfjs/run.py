@@ -65,7 +65,7 @@ def _read(path: Path) -> tuple[Frozen, Provenance | None]:
             values = weights[node.name].astype(dtype.as_numpy_dtype, copy=False)
             node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(values))
     unfuse(proto)
-    frozen = Frozen(proto, _tensors(signature["inputs"]), _tensors(signature["outputs"]))
+    frozen = Frozen(proto, _tensors(signature.get("inputs", {})), _tensors(signature["outputs"]))
     return frozen, parse_provenance(metadata.get(METADATA_KEY))
 
 

@@ -21,6 +21,7 @@ from converters.verification.trial import Trial
 
 KEPT_INPUT_BYTES = 256 << 20
 TRIAL_BYTES = 64 << 20
+HUGE_BYTES = 512 << 20
 TIMING_SECONDS = 0.1
 LOWER_PRECISIONS = ("int8", "int16x8", "dynamic", "int4")
 
@@ -220,13 +221,16 @@ def _time(report: Report, pair: Pair, sample: Sample) -> None:
     ]
     for summary, runner, feed, failure in sides:
         calls: list[float] = []
+        # A runtime may load a second copy of the weights for its optimised session.
+        huge = runner is pair.source and summary.size_bytes > HUGE_BYTES
+        call = runner.reference if huge else runner.run
         try:
             with blaming(failure, f"{runner.runtime} fails with its default settings"):
                 # The converted model has just run on this feed; the source may be cold.
                 fewest = 1 + (runner is pair.source)
                 while len(calls) < fewest or (len(calls) < 10 and sum(calls) < TIMING_SECONDS):
                     start = time.perf_counter()
-                    runner.run(feed)
+                    call(feed)
                     calls.append(time.perf_counter() - start)
             summary.latency_ms = round(1000 * statistics.median(calls[fewest - 1 :]), 4)
         except SourceFails as error:

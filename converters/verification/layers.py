@@ -32,16 +32,17 @@ class NoLayers(Exception):
 
 def compare_layers(pair: Pair, feed: Feed) -> tuple[list[Layer], Divergence | None]:
     """The matched layers in the source's order. What could not be matched goes in `pair.notes`."""
+    precision = "int8" if pair.source_precision == "int8" else pair.precision
+    explained, share = LIMITS.get(precision, QUANTIZED_LIMITS)
     try:
         with blaming(NoLayers, "The layers were not compared"):
-            layers = LayerPair(pair, feed).compare()
+            inner = LayerPair(pair, feed)
+            layers = inner.compare()
+            if inner.drop_rescaled(layers, explained, precision in LIMITS):
+                layers = inner.compare()
     except NoLayers as error:
         pair.notes.append(f"{str(error).rstrip('.')}.")
         return [], None
-    quantized = pair.source_precision == "int8"
-    explained, share = (
-        QUANTIZED_LIMITS if quantized else LIMITS.get(pair.precision, QUANTIZED_LIMITS)
-    )
     limit = max(explained, share * min(max((layer.added for layer in layers), default=0), 1))
     for layer in layers:
         layer.diverges = layer.added > limit
@@ -184,6 +185,28 @@ class LayerPair:
         for _ in matching.in_batches(list(self.twins), measure):
             pass
         return layers
+
+    def drop_rescaled(self, layers: list[Layer], explained: float, exact: bool) -> bool:
+        """Unmatch tensors that kept their name when a factor was moved across them.
+
+        Such a tensor seems wrong, and so do the layers that read it, which undo the factor. A real
+        fault leaves those layers right. Rounding can make neighbours noisy, so unless the file is
+        `exact` the readers must also be seen to cancel the error.
+        """
+        readers: dict[str, list[Layer]] = {}
+        for layer in layers:
+            for start in self.probe.slice([layer.tensor], self.twins)[1]:
+                readers.setdefault(start, []).append(layer)
+        stale = [
+            layer.tensor
+            for layer in layers
+            if layer.added > explained
+            and (after := readers.get(layer.tensor))
+            and all(b.added > explained and (exact or 2 * b.error < b.inherited) for b in after)
+            and self.twins[layer.tensor].name not in self._outputs
+        ]
+        self.twins = {name: twin for name, twin in self.twins.items() if name not in stale}
+        return bool(stale)
 
     def _layer(self, name: str, values: Values, ranges: dict[str, tuple[float, float]]) -> Layer:
         source, converted, local = values.source[name], values.converted[name], values.local[name]

@@ -29,11 +29,13 @@ class Twin:
     perm: Perm = None
     gain: tuple[float, ...] | None = None  # what equalisation multiplied each channel by
     gain_axis: int = 0
+    order: tuple[int, ...] | None = None  # the source's channel at each place of the last axis
 
     @classmethod
     def of(cls, name: str, origin: TensorOrigin) -> Twin:
         gain = tuple(origin.gain) if origin.gain else None
-        return cls(name, origin.perm, gain, origin.gain_axis or 0)
+        order = tuple(listed) if (listed := getattr(origin, "order", None)) else None
+        return cls(name, origin.perm, gain, origin.gain_axis or 0, order)
 
     def source_range(self, ranges: Mapping[str, tuple[float, float]]) -> tuple[float, float] | None:
         """Its quantization range in the source's units: the widest channel's, if equalised."""
@@ -44,12 +46,15 @@ class Twin:
 
     def restore(self, array: Array, shape: tuple[int, ...]) -> Array | None:
         """The values in the source's layout, or None where they do not have its shape."""
+        if self.order and array.shape[-1:] == (len(self.order),):
+            array = array[..., np.argsort(self.order)]
         if self.perm and len(self.perm) == array.ndim:
             array = array.transpose(np.argsort(self.perm))
         if array.shape != shape or (self.gain and len(self.gain) not in (1, shape[self.gain_axis])):
             return None
         trailing = array.ndim - self.gain_axis - 1
-        return array / np.float32(self.gain).reshape(-1, *[1] * trailing) if self.gain else array
+        gain = np.array(self.gain or 1, np.float32).reshape(-1, *[1] * trailing)
+        return array / gain if self.gain else array
 
 
 def in_batches(names: Sequence[str], trace: Tracer) -> Iterator[tuple[list[str], Feed]]:
@@ -113,7 +118,7 @@ def _offers(
         rivals = sketches.get(restored.shape, {})
         sketch = _sketch(restored) if rivals else None
         for tensor, other in rivals.items():
-            error = float(np.linalg.norm(sketch - other) / max(np.linalg.norm(other), 1e-30))
+            error = float(np.linalg.norm(sketch - other) / (np.linalg.norm(other) + 1e-30))
             twin = Twin(name, perm)
             if tensor in named and named[tensor].perm == perm:
                 yield error / 2 if error < SAME else 2 * SAME, tensor, named[tensor]

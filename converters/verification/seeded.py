@@ -102,6 +102,7 @@ class Seeds:
         for position, (spec, shape) in enumerate(zip(self.specs, shapes, strict=True)):
             rng = np.random.default_rng([index, position])
             turn = index >> (position % 2) if index < 4 else int(rng.integers(1 << 16))
+            values: Array | float
             if MASK.search(spec.name) and len(shape) > 1:
                 values = _mask(shape, index, rng)
             elif spec.dtype == "bool":

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from converters.formats.litert.profiles.catalog import Profile
-from converters.formats.litert.profiles.operators import Operator
+from converters.formats.litert.profiles.operators import Operator, Tensor
 
 Reasons: TypeAlias = dict[Operator, str]
 
@@ -89,7 +89,7 @@ def edge_tpu_rules(op: Operator) -> Iterator[str]:
 def with_downstream(operators: Sequence[Operator], reasons: Reasons) -> Reasons:
     """Also every op after a refused one, for a device that takes a single partition."""
     found: Reasons = {}
-    on_cpu = set()
+    on_cpu: set[Tensor] = set()
     for op in operators:
         if op in reasons or not on_cpu.isdisjoint(op.inputs):
             found[op] = reasons.get(op, DOWNSTREAM)

@@ -7,6 +7,7 @@ PHOTOS has the folders calibration and evaluation, and each file's name is its c
 
 import argparse
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -49,6 +50,7 @@ def main() -> None:
         stored = np.clip(np.rint(feed[spec.name] / spec.scale), -127, 127).transpose(spec.perm)
         (expected,), (ours,) = source.run(feed).values(), core.run({spec.name: stored}).values()
         answers.append((int(Path(name).stem), expected.argmax(), ours.argmax()))
+        print(*answers[-1], file=sys.stderr)
     labels, floats, integers = np.array(answers).T
     print(
         f"{len(answers)} photos: top-1 agreement {np.mean(floats == integers):.1%}; accuracy "

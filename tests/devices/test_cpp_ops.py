@@ -1,5 +1,6 @@
 """Each C++ kernel against ONNX Runtime, and on each instruction set against this one's result."""
 
+import os
 import platform
 import shutil
 from pathlib import Path
@@ -7,8 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.cpp_node_tests import fitted, run_together
 from converters.formats.cpp.build import build
-from converters.formats.cpp.self_test import SelfTest
+from converters.formats.cpp.self_test import Expected, SelfTest
+from tests.compiler.harness import assert_same, run_onnx
+from tests.compiler.random_graphs import random_graph
 from tests.devices import cases
 from tests.devices.support import Bundle, run, seeded_feed
 
@@ -54,6 +58,17 @@ def test_int8_op_is_within_a_step_and_nearly_always_equal(integers, name):
         assert np.mean(np.abs(ours - expected) > 0.5) < 0.02
 
 
+def test_random_graphs_give_their_outputs():
+    models, feeds = zip(
+        *map(random_graph, range(int(os.environ.get("RANDOM_GRAPHS", "8")))), strict=True
+    )
+    wanted = list(map(run_onnx, models, feeds))
+    for ours, theirs in zip(
+        run_together(list(map(fitted, models, feeds)), feeds), wanted, strict=True
+    ):
+        assert_same(ours, theirs, 1e-4)
+
+
 def test_every_product_of_a_quantized_source_stays_int8(integers):
     footprint = integers[0].result.report.details["cpp"]
     assert footprint["int8_macs"] == footprint["macs"] > 0
@@ -86,8 +101,8 @@ def assert_same_result_on(processor, bundle, folder, tolerance):
         pytest.skip(f"nothing here runs {processor} code")
     project = shutil.copytree(bundle.result.folder, folder / "project")
     feed = seeded_feed(bundle.model)
-    outputs = list(bundle.runner.run(feed).values())
-    SelfTest(list(feed.values()), outputs, [False] * len(outputs), tolerance).write(project)
+    outputs = [Expected(array, tolerance) for array in bundle.runner.run(feed).values()]
+    SelfTest(list(feed.values()), outputs).write(project)
     build(project, folder / "build", setting, f"-DCMAKE_CXX_FLAGS={flags} -Wall -Wextra -Werror")
     done = run("ctest", "--output-on-failure", "--no-tests=error", cwd=folder / "build")
     assert done.returncode == 0, done.stdout

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from converters.core.graph import Array
+from converters.errors import Refusal
 from converters.formats.cpp import manifest
 from converters.formats.cpp.arena import aligned
 from converters.formats.cpp.generate import Generated
-from converters.formats.cpp.program import Tensor
+from converters.formats.cpp.program import MAX_BUFFER, Tensor
 from converters.formats.cpp.sizes import bound
 from converters.formats.cpp.syntax import c_type, literal, quoted
 from converters.formats.templates import fill
@@ -44,8 +45,13 @@ def write_project(generated: Generated, folder: Path) -> dict[str, Any]:
     """Write every file but the self-test, and return the project's footprint."""
     p, provenance = generated.program, generated.manifest.provenance
     weights = list(p.weights.values())
-    offsets = write_arrays(folder / "src/weights.bin", (array for _, array in weights))
     pointers, arena_bytes = p.lay_out()
+    if (total := arena_bytes + sum(array.nbytes for _, array in weights)) > MAX_BUFFER:
+        raise Refusal(
+            f"The weights and the arena take {total:,} bytes, and a linker places at most 2 GB. "
+            "Try --precision int8 or a smaller --shape, or choose litert."
+        )
+    offsets = write_arrays(folder / "src/weights.bin", (array for _, array in weights))
     for (name, array), offset in zip(weights, offsets, strict=True):
         pointers[name] = f"weights<{c_type(array.dtype)}>({offset})"
     parts = p.parts(pointers)

@@ -31,7 +31,7 @@ def generate(graph: Graph, precision: str = "fp32") -> Generated:
             p.call("common.show", len(steps), result, result.nbytes)
             spec = naming.spec(Port(names[node.output], node.output)).model_dump()
             shape = [None if isinstance(size, Varying) else size for size in result.shape]
-            steps.append(Step(**spec | {"shape": shape}, op=node.op))
+            steps.append(Step.model_validate(spec | {"shape": shape, "op": node.op}))
 
     inputs = [_input(p, port, index) for index, port in enumerate(graph.inputs)]
     outputs = emit_graph(p, graph, inputs, show)

@@ -121,7 +121,7 @@ class Program:
     def _weight(self, array: Array) -> str:
         c_type(array.dtype)
         array = np.ascontiguousarray(array)
-        key = array.dtype.str.encode() + hashlib.sha256(array).digest()
+        key = array.dtype.str.encode() + hashlib.sha256(array.data).digest()
         return self.weights.setdefault(key, (f"w{len(self.weights)}", array))[0]
 
     # Statements

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 from converters.core import naming
 from converters.core.graph import Array, Graph, Value
@@ -17,57 +19,66 @@ from converters.quantize import probe
 from converters.verification.hints import Wiring
 from converters.verification.seeded import Seeds
 
-FLOAT_TOLERANCE = 1e-3
-# The reference simulates Q/DQ in float. One rounding that falls the other way grows, layer by
-# layer, to the size of the quantization noise.
-QUANTIZED_TOLERANCE = 0.25
+CLOSE = 1e-3
+# For outputs where one rounding or near tie may fall the other way: labels, selections, and all of
+# a quantized model, where it grows layer by layer to the size of the quantization noise.
+LOOSE = 0.25
 _SELECTING = frozenset({"NMS", "TopK", "NonZero"})
+
+
+class Expected(NamedTuple):
+    array: Array
+    tolerance: float  # on the error's norm, as a share of the output's
+    any_order: bool = False
 
 
 @dataclass(frozen=True)
 class SelfTest:
     inputs: list[Array]
-    outputs: list[Array]
-    any_order: list[bool]
-    tolerance: float
+    outputs: list[Expected]
 
     @staticmethod
     def of(graph: Graph, hub: Hub) -> SelfTest:
-        """For a graph whose Q/DQ is not folded yet. Refuses if no seeded input suits it."""
+        """For a graph whose Q/DQ is not folded yet. Refuses if ONNX Runtime cannot run it."""
         wiring, specs = Wiring(hub), [naming.spec(port) for port in graph.inputs]
         seeds = Seeds(specs, {spec.name: wiring.hint(spec.name) for spec in specs}, {})
         try:
             feed = seeds.feed(0, {})
-            (outputs,) = probe.outputs(graph, [feed])
+            (results,) = probe.outputs(graph, [feed])
         except Refusal:
             feed = seeds.feed(0, {}, tame=True)
-            (outputs,) = probe.outputs(graph, [feed])
-        selected: set[Value] = set()
-        for node in graph.nodes:
-            inner = {other.op for subgraph in node.subgraphs for other in subgraph.walk()}
-            if _SELECTING & {node.op, *inner} or not selected.isdisjoint(node.inputs):
-                selected.update(node.outputs)
+            (results,) = probe.outputs(graph, [feed])
+        except (ort_errors.NotImplemented, ort_errors.InvalidGraph, ort_errors.Fail) as error:
+            raise Refusal(str(error)) from error
+        selected = _selected(graph)
         quantized = any(node.op == "QuantizeLinear" for node in graph.walk())
-        return SelfTest(
-            list(feed.values()),
-            list(outputs.values()),
-            [port.value in selected for port in graph.outputs],
-            QUANTIZED_TOLERANCE if quantized else FLOAT_TOLERANCE,
-        )
+        outputs = []
+        for port, array in zip(graph.outputs, results.values(), strict=True):
+            any_order = port.value in selected
+            smooth = array.dtype.kind == "f" and not quantized and not any_order
+            outputs.append(Expected(array, CLOSE if smooth else LOOSE, any_order))
+        return SelfTest(list(feed.values()), outputs)
 
     def write(self, folder: Path) -> None:
-        offsets = write_arrays(folder / "test/self_test.bin", [*self.inputs, *self.outputs])
-        first_output = len(self.inputs)
-        expected = []
-        for offset, array, any_order in zip(
-            offsets[first_output:], self.outputs, self.any_order, strict=True
-        ):
+        arrays = [*self.inputs, *(output.array for output in self.outputs)]
+        offsets = write_arrays(folder / "test/self_test.bin", arrays)
+        first_output, entries = len(self.inputs), []
+        for offset, (array, *rule) in zip(offsets[first_output:], self.outputs, strict=True):
             is_table = sum(size != 1 for size in array.shape) > 1
             length = max(array.shape[-1], 1) if is_table else 1
-            expected.append([offset, math.prod(array.shape) // length, length, any_order])
+            entries.append(literal([offset, array.size // length, length, *rule]))
         values = {
             "INPUT_OFFSETS": ", ".join(map(str, offsets[:first_output] or [0])),
-            "EXPECTED": ", ".join(map(literal, expected)),
-            "TOLERANCE": self.tolerance,
+            "EXPECTED": ",\n    ".join(entries),
         }
         fill(PROJECT / "test/self_test.cpp", folder / "test/self_test.cpp", values)
+
+
+def _selected(graph: Graph) -> set[Value]:
+    """The values whose rows are picked and ordered by their scores."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        inner = {other.op for subgraph in node.subgraphs for other in subgraph.walk()}
+        if _SELECTING & {node.op, *inner} or not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found

@@ -32,15 +32,15 @@ def write(job: Conversion) -> Written:
     graph = channels_last(quantize(job.core(), job, RULES), job.options.layout)
     job.progress("write", 0)
     simulated = graph.copy()
-    quantized = any(node.op == "QuantizeLinear" for node in graph.walk())
-    generated = generate(fit(graph), "int8" if quantized else job.options.precision)
+    ops = {node.op for node in graph.walk()}
+    generated = generate(fit(graph), "int8" if "QuantizeLinear" in ops else job.options.precision)
     job.details["cpp"] = footprint = write_project(generated, job.folder)
-    if quantized and (rest := footprint["macs"] - footprint["int8_macs"]):
+    if "DequantizeLinear" in ops and (rest := footprint["macs"] - footprint["int8_macs"]):
         job.notes.append(f"{rest:,} of {footprint['macs']:,} multiply-accumulates are in float.")
     try:
         SelfTest.of(simulated, job.hub).write(job.folder)
     except Refusal as error:
-        job.notes.append(f"The project has no self-test, as no seeded input suits it. {error}")
+        job.notes.append(f"The project has no self-test, for want of a reference. {error}")
     provenance = generated.manifest.provenance
     model = ModelFile("cpp", job.folder / manifest.FILE)
     return Written(model, provenance.inputs, provenance.outputs)

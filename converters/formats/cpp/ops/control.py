@@ -76,7 +76,7 @@ def while_(p: Program, node: Node, *initial: Tensor, cond: Graph, body: Graph) -
 
     def slots(largest: Bounds) -> list[Tensor]:
         state = list(initial)
-        for index in np.flatnonzero(changing):
+        for index in np.flatnonzero(changing).tolist():
             state[index] = _slot(p, body.inputs[index].value, largest[index])
             if trips is not None and (counter := _counter(body, initial, index)):
                 ceiling = np.array(counter[0] + counter[1] * trips)

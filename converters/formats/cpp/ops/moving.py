@@ -60,7 +60,11 @@ def padded(p: Program, x: Tensor, pads: Sequence[tuple[int, int]], value: float)
     """`value` is a real value."""
     shape = [size + sum(pad) for size, pad in zip(x.shape, pads, strict=True)]
     result, writes = p.new(x.dtype, shape, x.quant), strides(shape)
-    filler = evaluate.quantize(np.float32([value]), x.quant)[0] if x.quant else x.dtype.type(value)
+    filler = (
+        evaluate.quantize(np.array([value], np.float32), x.quant)[0]
+        if x.quant
+        else x.dtype.type(value)
+    )
     p.call("moving.fill", result, result.count, filler)
     offset = sum(step * before for step, (before, _) in zip(writes, pads, strict=True))
     copy(p, x.shape, x, strides(x.shape), p.at(result, offset), writes)

@@ -30,7 +30,9 @@ def _int8_or_float(emitter: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Counts a product's work, and runs it in float unless all of it is int8."""
 
     def emit(p: Program, node: Node, x: Tensor, w: Tensor, *rest: Tensor, **attrs: Any) -> Tensor:
-        integer = all(t.quant and t.dtype == np.int8 for t in (x, w, node.output))
+        integer = all(
+            t.quant and not t.quant.block and t.dtype == np.int8 for t in (x, w, node.output)
+        )
         if rest and rest[0].const is None:
             return in_float(add_bias)(p, node, x, w, *rest, **attrs)
         integer &= node.op == "MatMul" or w.const is not None

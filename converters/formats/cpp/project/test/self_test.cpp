@@ -13,12 +13,13 @@ namespace {
 struct Expected {
   size_t offset;  // in self_test.bin
   size_t rows, row_length;
-  bool any_order;  // the rows are a selection, where a near tie may fall either way
+  float tolerance;  // on the error's norm, as a share of the output's
+  bool any_order;   // the rows are a selection, where a near tie may fall either way
 };
 
 const size_t INPUT_OFFSETS[] = {@INPUT_OFFSETS@};
-const Expected EXPECTED[] = {@EXPECTED@};
-const double TOLERANCE = @TOLERANCE@;  // on the error's norm, as a share of the output's
+const Expected EXPECTED[] = {
+    @EXPECTED@};
 
 alignas(64) unsigned char memory[MODEL_PORT_BYTES];
 
@@ -75,8 +76,9 @@ int main() {
   bool passed = model_run(inputs, outputs) == MODEL_OK && model_run(inputs, outputs) == MODEL_OK;
   for (int output = 0; passed && output < MODEL_OUTPUT_COUNT; ++output) {
     const double error = relative_error(output, outputs[output]);
-    printf("%s: relative error %.3g, allowed %g\n", model_outputs[output].name, error, TOLERANCE);
-    passed = error <= TOLERANCE;
+    const double allowed = EXPECTED[output].tolerance;
+    printf("%s: relative error %.3g, allowed %g\n", model_outputs[output].name, error, allowed);
+    passed = error <= allowed;
   }
   puts(passed ? "PASSED" : "FAILED");
   return passed ? 0 : 1;

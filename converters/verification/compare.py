@@ -132,18 +132,15 @@ def _gather(pair: Pair, sampler: Sampler, progress: Progress) -> Evidence:
 def _judge(report: Report, pair: Pair, evidence: Evidence) -> None:
     samples, reference, results = evidence.samples, evidence.reference, evidence.results
     task = tasks.suggest(reference, samples[0].feed)
-    labelled = [index for index, sample in enumerate(samples) if sample.label is not None]
-    if labelled:
+    labels = [sample.label for sample in samples]
+    if set(labels) != {None}:
         task = tasks.possible(reference, samples[0].feed).get("classes", task)
     report.comparisons = judging.judge(pair, task, reference, results, [s.feed for s in samples])
     for found in report.comparisons:
         series = [outputs[found.name] for outputs in reference]
         found.varies = len(samples) == 1 or metrics.varies(series, exact.TOLERANCE)
     if tasks.can_score(task, reference, results):
-        chosen = labelled or range(len(samples))
-        labels = [samples[index].label or 0 for index in labelled] or None
-        pick = [[side[index] for index in chosen] for side in (reference, results)]
-        report.task = tasks.score(task, pick[0], pick[1], labels)
+        report.task = tasks.score(task, reference, results, labels)
     report.verdict, report.reason = _verdict(report, pair, evidence)
 
 

@@ -40,6 +40,7 @@ class Sampler:
         self.pair = pair
         self.origin: Literal["seeded", "given", "held_out"] = "seeded"
         self.specs = [self._narrowed(spec) for spec in pair.source.inputs]
+        self._labelled: data.Samples | None = None  # held out, where `given` is something else
         self.given = self._open()
         if self.given:
             pair.notes += self.given.notes
@@ -64,7 +65,7 @@ class Sampler:
                 self.pair.notes.append("The only sample served both calibration and verification.")
                 held_out = learned
         if options.inputs:
-            self.origin = "given"
+            self.origin, self._labelled = "given", held_out
             return data.open_samples(options.inputs, self.specs, options)
         self.origin = "held_out" if held_out else "seeded"
         return held_out
@@ -103,10 +104,10 @@ class Sampler:
         """Every sample. It is up to the caller to drop each one's feed once it has been used."""
         return self._all_given() if self.given else self._all_seeded()
 
-    def _given(self, index: int) -> Sample:
-        assert self.given is not None
-        feed, labels = self.given[index], self.given.labels
-        name = self.given.names[index]
+    def _given(self, index: int, samples: data.Samples | None = None) -> Sample:
+        samples = samples or self.given
+        assert samples is not None
+        feed, labels, name = samples[index], samples.labels, samples.names[index]
         try:
             return Sample(name, self.pair.run_source(feed), labels[index] if labels else None, feed)
         except SourceFails as error:
@@ -123,6 +124,7 @@ class Sampler:
         if used < count:
             self.pair.notes.append(f"The outputs are large: {used} of {count} samples were used.")
         yield from (self._given(index * count // used) for index in range(1, used))
+        yield from (self._given(i, self._labelled) for i in range(len(self._labelled or ())))
         # A quantized result is judged on real data alone: it was never meant for anything else.
         if self.pair.precision in ("fp32", "fp16"):
             for index in range(count, FEWEST):

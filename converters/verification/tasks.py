@@ -175,7 +175,7 @@ def score(
     task: Task,
     reference: Sequence[Outputs],
     results: Sequence[Outputs],
-    labels: Sequence[int] | None = None,
+    labels: Sequence[int | None] | None = None,
 ) -> TaskScore:
     """The task's own figure over samples. With nothing to count, such as no boxes, it is SQNR."""
     view, value = task.view, 0.0
@@ -191,12 +191,13 @@ def score(
     found = TaskScore(
         view=view, metric=metric, value=value, threshold=threshold, samples=len(reference)
     )
-    if labels is not None and view == "classes":
+    if labels and set(labels) != {None} and view == "classes":
         found.source_accuracy = _accuracy(task, reference, labels)
         found.converted_accuracy = _accuracy(task, results, labels)
     return found
 
 
-def _accuracy(task: Task, outputs: Sequence[Outputs], labels: Sequence[int]) -> float:
+def _accuracy(task: Task, outputs: Sequence[Outputs], labels: Sequence[int | None]) -> float:
     chosen = [class_scores(sample[task.outputs[0]])[0].argmax() for sample in outputs]
-    return float(np.mean(np.equal(chosen, labels)))
+    pairs = zip(chosen, labels, strict=True)
+    return float(np.mean([best == label for best, label in pairs if label is not None]))

@@ -11,7 +11,7 @@ from converters.core.dims import Dim
 from converters.core.graph import Graph, Node, Quant, Value
 from converters.core.ops import END, FLOAT, INT32, INT64, with_size
 from converters.core.rewrite import Rewriter, Rule, rewrite
-from converters.formats.litert.operators import FUSED, operator
+from converters.formats.litert.emit import FUSED, operator
 
 _MOST_JOINED = 10  # tensors that TFLite Micro concatenates at once
 # What each operand of a slice or pad holds for an added leading axis.

@@ -18,7 +18,7 @@ from converters.lowering.registry import computed_as, numpy_type
 _FAMILIES = (
     "arithmetic", "activations", "reductions", "normalization", "shapes", "indexing", "products",
     "convolution", "pooling", "resize", "sampling", "detection", "signal", "recurrent", "control",
-    "sequences", "quantized", "contrib", "noise",
+    "sequences", "quantized", "contrib", "attention", "noise",
 )  # fmt: skip
 for _family in _FAMILIES:
     importlib.import_module(f"{__name__}.{_family}")

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from converters.core.dims import product
 from converters.core.graph import Value
 from converters.core.ops import FLOAT, INT32
 from converters.errors import Unsupported
@@ -155,74 +154,6 @@ def embed_layer_normalization(
         b.call("ReduceSum", mask, [1], keepdims=0) if mask else b.full(ids.shape[:1], 0, INT32)
     )
     return b.call("LayerNormalization", total, gamma, beta, epsilon=epsilon)[0], lengths, total
-
-
-@op("MultiHeadAttention", domain=MICROSOFT)
-def multi_head_attention(
-    b: Lowering,
-    query: Value,
-    key: Value,
-    value: Value,
-    bias: Value | None = None,
-    mask: Value | None = None,
-    attention_bias: Value | None = None,
-    past_key: Value | None = None,
-    past_value: Value | None = None,
-    *,
-    num_heads: int,
-    mask_filter_value: float = -10000.0,
-    scale: float = 0.0,
-    unidirectional: int = 0,
-) -> tuple[Value, ...]:
-    parts = [query, key, value]
-    if bias:
-        shares = b.Split(bias, axis=0, sizes=[int(part.shape[-1]) for part in parts])
-        parts = [b.Add(*pair) for pair in zip(parts, shares, strict=True)]
-    q, k, v = (
-        x if x.rank == 4 else b.move_axis(b.Reshape(x, [*x.shape[:2], num_heads, -1]), 2, 1)
-        for x in parts
-    )
-    if past_key and past_value:
-        k, v = b.Concat(past_key, k, axis=2), b.Concat(past_value, v, axis=2)
-    scores = b.Mul(b.MatMul(q, b.move_axis(k, 2, 3)), scale or int(q.shape[3]) ** -0.5)
-    scores, keys = b.Add(scores, attention_bias or 0), b.arange(k.shape[2], INT32)
-    if mask:
-        if mask.rank == 1 and isinstance(mask.shape[0], int) and mask.shape[0] != q.shape[0]:
-            raise Unsupported("a mask of start and end positions is not supported")
-        seen = b.Less(keys, b.unsqueeze(mask, 1)) if mask.rank == 1 else b.Less(0, mask)
-        seen = b.unsqueeze(seen, *range(1, 5 - seen.rank))
-        scores = b.Add(scores, b.Where(seen, 0.0, mask_filter_value))
-    if unidirectional:
-        last = b.Add(b.unsqueeze(b.arange(q.shape[2], INT32), 1), k.shape[2] - q.shape[2])
-        scores = b.Where(b.LessOrEqual(keys, last), scores, np.finfo(FLOAT).min)
-    y = b.move_axis(b.MatMul(b.Softmax(scores, axis=3), v), 1, 2)
-    return b.Reshape(y, [*y.shape[:2], product(y.shape[2:])]), k, v
-
-
-@op("Attention", domain=MICROSOFT)
-def attention(
-    b: Lowering,
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    mask: Value | None = None,
-    past: Value | None = None,
-    attention_bias: Value | None = None,
-    *,
-    num_heads: int,
-    mask_filter_value: float = -10000.0,
-    qkv_hidden_sizes: Sequence[int] = (),
-    scale: float = 0.0,
-    unidirectional: int = 0,
-) -> tuple[Value, Value]:
-    packed = b.Add(b.call("MatMul", x, weights), bias or 0)
-    q, k, v = b.Split(packed, axis=2, sizes=qkv_hidden_sizes or [int(weights.shape[1]) // 3] * 3)
-    earlier = [b.call("Gather", past, b.const(index)) for index in (0, 1)] if past else [None, None]
-    y, k, v = multi_head_attention(
-        b, q, k, v, None, mask, attention_bias, earlier[0], earlier[1], num_heads=num_heads,
-        mask_filter_value=mask_filter_value, scale=scale, unidirectional=unidirectional,
-    )  # fmt: skip
-    return y, b.Concat(b.unsqueeze(k, 0), b.unsqueeze(v, 0), axis=0)
 
 
 @op("MatMulNBits", domain=MICROSOFT)

@@ -142,14 +142,15 @@ def roi_align(
         # Positions are [roi, row, sample in the row, column, sample in the column].
         start, end = (along(b, corners[index - axis], 0, 5) for index in (1, 3))
         step = b.Div(b.Sub(end, start) if shifted else b.Max(b.Sub(end, start), 1), bins)
-        count = b.const(float(sampling_ratio)) if sampling_ratio else b.Max(b.Ceil(step), 1)
+        wanted = b.const(float(sampling_ratio)) if sampling_ratio else b.Ceil(step)
+        count = b.Max(wanted, 1)  # a box of no size wants no samples, and gives zeros
         most = b.Max(b.ReduceMax(count, axes=range(count.rank)), 1)
         samples = along(b, b.arange(most, FLOAT), 2 + 2 * axis, 5)
         first = b.Add(start, b.Mul(along(b, b.arange(bins, FLOAT), 1 + 2 * axis, 5), step))
         at = b.Add(first, b.Div(b.Mul(b.Add(b.Min(samples, b.Sub(count, 1)), 0.5), step), count))
         size = x.shape[2 + axis]
         valid = b.And(b.LessOrEqual(-1, at), b.LessOrEqual(at, size))
-        valid = b.And(valid, b.Less(samples, count)) if mode == "avg" else valid
+        valid = b.And(valid, b.Less(samples if mode == "avg" else 0, wanted))
         found = _linear_taps(b, _clamped(b, at, size))
         taps.append(
             [(_clamped(b, cell, size), b.Where(valid, weight, 0)) for cell, weight in found]

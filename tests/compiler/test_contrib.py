@@ -51,3 +51,25 @@ def test_dynamic_quantization_becomes_one_operator(tmp_path):
         real = Cast<to=1>(sums) both = Mul(scale, step) y = Mul(real, both) }"""
     result = check(tmp_path, onnx_model(text, **WEIGHTS), tolerance=1e-2)
     assert operators(result.model) == {"FULLY_CONNECTED": 1}
+
+
+@pytest.mark.parametrize("attrs", ["interleaved=1", "rotary_embedding_dim=4, num_heads=1"])
+def test_rotary_embedding(tmp_path, attrs):
+    text = f"""g (float[2,5,8] x, int64[2,5] at) => (float[] y) {{
+        y = com.microsoft.RotaryEmbedding<{attrs}>(x, at, cos, sin) }}"""
+    check(tmp_path, onnx_model(text, cos=(12, 2), sin=(12, 2)), {"at": WEIGHTS["ids"]})
+
+
+@pytest.mark.parametrize("rotary", [0, 1])
+def test_group_query_attention_reads_a_prompt_and_then_a_token(tmp_path, rotary):
+    text = f"""g (float[1,T,64] q, float[1,T,32] k, float[1,T,32] v, float[1,2,P,16] keys,
+        float[1,2,P,16] values, int32[1] last, int32 total) => (float[] y, float[] a, float[] b) {{
+        y, a, b = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2,
+            do_rotary={rotary}>(q, k, v, keys, values, last, total, cos, sin) }}"""
+
+    def feed(new, past):
+        cache = dict.fromkeys(("keys", "values"), (1, 2, past, 16))
+        tokens = {"q": (1, new, 64), "k": (1, new, 32), "v": (1, new, 32)}
+        return {**cache, **tokens, "last": [new + past - 1], "total": new + past}
+
+    check(tmp_path, onnx_model(text, cos=(12, 8), sin=(12, 8)), feed(5, 0), feed(1, 5))

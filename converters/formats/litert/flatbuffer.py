@@ -209,7 +209,10 @@ class _Writer:
         size = (value.size + 1) // 2 if _is_packed(value) else value.size * value.dtype.itemsize
         if size <= _INLINE:
             return self.inline(_stored(value).tobytes())
-        if value not in self.shared:
+        assert value.const is not None
+        view = value.const.__array_interface__  # layers that share weights have views of one array
+        key = (view["data"], view["shape"], view["strides"], view["typestr"], size)
+        if key not in self.shared:
             builder = self.builder
             schema.BufferStart(builder)
             if self.outside:
@@ -218,9 +221,9 @@ class _Writer:
             else:
                 builder.PrependUint32Slot(0, 1, 0)  # the offset of `data`, which `save` fills in
             self.streamed.append((builder.Offset(), size, value))
-            self.shared[value] = len(self.buffers)
+            self.shared[key] = len(self.buffers)
             self.buffers.append(schema.BufferEnd(builder))
-        return self.shared[value]
+        return self.shared[key]
 
     def inline(self, data: bytes) -> int:
         if data not in self.shared:

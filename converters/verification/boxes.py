@@ -30,6 +30,7 @@ class Head:
     background: bool = False  # the first class means "nothing"
     objectness: bool = False  # the first score multiplies the others
     labelled: bool = False  # rows end with one score and a class number
+    ranked: bool = False  # the model sorts and picks its boxes itself
     threshold: float = CONFIDENT
 
 
@@ -43,11 +44,11 @@ class Detections:
 def find_head(outputs: Mapping[str, Array]) -> Head | None:
     """Recognise a head by its shapes and value ranges."""
     floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f"}
-    for name, array in floats.items():
-        if array.ndim in (2, 3) and array.shape[-1] == 4 and array.shape[:-1] != (1,):
-            head = _separate_head(name, outputs) if _are_decoded(array) else None
-            if head:
-                return head
+    lists = [k for k, v in floats.items() if v.ndim in (2, 3) and v.shape[-1] == 4]
+    # Several lists are one for each scale, which the model has not yet decoded and joined.
+    decoded = len(lists) == 1 and _are_decoded(floats[lists[0]])
+    if decoded and (head := _separate_head(lists[0], outputs)):
+        return head
     for name, array in floats.items():
         if array.ndim == 3 and max(array.shape[1:]) >= 100 and min(array.shape[1:]) > 4:
             rows = _as_rows(array)
@@ -68,6 +69,8 @@ def find_head(outputs: Mapping[str, Array]) -> Head | None:
 def _separate_head(name: str, outputs: Mapping[str, Array]) -> Head | None:
     boxes = outputs[name]
     lead = boxes.shape[:-1]
+    if lead == (1,) and not any(array.shape == lead for array in outputs.values()):
+        return None  # four values for one image, and no list of one box
     beside = {k: v for k, v in outputs.items() if k != name and v.shape[: len(lead)] == lead}
     whole = [k for k, v in beside.items() if v.shape == lead and (v % 1 == 0).all()]
     for other, scores in beside.items():

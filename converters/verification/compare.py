@@ -138,7 +138,7 @@ def _judge(report: Report, pair: Pair, evidence: Evidence) -> None:
     report.comparisons = judging.judge(pair, task, reference, results, [s.feed for s in samples])
     for found in report.comparisons:
         series = [outputs[found.name] for outputs in reference]
-        found.varies = len(samples) == 1 or metrics.varies(series, exact.TOLERANCE)
+        found.varies &= len(samples) == 1 or metrics.varies(series, exact.TOLERANCE)
     if tasks.can_score(task, reference, results):
         report.task = tasks.score(task, reference, results, labels)
     report.verdict, report.reason = _verdict(report, pair, evidence)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from converters.report import OutputComparison, TaskScore
-from converters.verification import boxes, metrics, tasks
+from converters.verification import metrics, tasks
 from converters.verification.metrics import Series
 from converters.verification.tasks import Outputs, Task
 
@@ -25,32 +25,24 @@ def judge(
     }
     found = {name: metrics.measure(name, *pair) for name, pair in series.items()}
     scorable = tasks.can_score(task, reference, results)
-    selects = bool(scorable and task.head and _selects(task, reference, results))
     score = tasks.score(task, reference, results) if scorable else None
     scored = task.outputs if score and score.metric != "SQNR" else ()
+    selects = bool(scored and task.head and task.head.ranked)  # so rows do not correspond
     for name, comparison in found.items():
         if selects and name in task.outputs:
             comparison.passed = not (comparison.nan or comparison.inf)
             comparison.note = "compared as a set of boxes"
-        elif comparison.passed and len(found) > 1 and _stays_silent(*series[name]):
-            comparison.note = "holds scores near 0 in both models, on every sample"
         elif comparison.passed:
             floor = tasks.CRITERIA["image" if task.view == "image" else "tensor"][1]
             floor = TASK_SQNR_DB if task.certain and name in scored else floor
             _judge_values(comparison, *series[name], FP16_SQNR_DB if precision == "fp16" else floor)
+            if not comparison.passed and len(found) > 1 and _stays_silent(*series[name]):
+                comparison.passed, comparison.varies = True, False
+                comparison.note = "holds scores near 0 in both models, on every sample"
         if score and name in scored and not _does_task(score, comparison, selects):
             comparison.passed = False
             comparison.note = f"has {score}, below the {score.threshold:.0%} that would pass"
     return list(found.values())
-
-
-def _selects(task: Task, reference: Sequence[Outputs], results: Sequence[Outputs]) -> bool:
-    """Whether the model sorts and picks its boxes itself, so that rows do not correspond."""
-    assert task.head is not None
-    scores = [boxes.candidates(task.head, outputs).scores for outputs in reference]
-    counts = {len(boxes.candidates(task.head, outputs).scores) for outputs in results}
-    ranked = all((np.diff(row) <= 0).all() for row in scores)
-    return (ranked or len(counts) > 1) and any((row >= task.head.threshold).any() for row in scores)
 
 
 def _stays_silent(reference: Series, result: Series) -> bool:

@@ -60,8 +60,11 @@ def possible(reference: Sequence[Outputs], inputs: Outputs) -> dict[View, Task]:
 
 def _with_threshold(head: boxes.Head, reference: Sequence[Outputs]) -> boxes.Head:
     """Lower the bar for a detector that is seldom confident on these samples."""
-    best = [boxes.candidates(head, outputs).scores.max(initial=0) for outputs in reference]
-    return replace(head, threshold=float(np.clip(0.8 * np.quantile(best, 0.9), 0.25, 0.5)))
+    scores = [boxes.candidates(head, outputs).scores for outputs in reference]
+    ranked = head.kind != "grid" and all((np.diff(row) <= 0).all() for row in scores)
+    usual = 0.8 * np.quantile([row.max(initial=0) for row in scores], 0.9)
+    threshold = np.clip(usual, 0.01 if ranked else 0.25, boxes.CONFIDENT)
+    return replace(head, ranked=ranked, threshold=float(threshold))
 
 
 def _vector_tasks(name: str, array: Array) -> Iterator[tuple[int, Task]]:

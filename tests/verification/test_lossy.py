@@ -122,3 +122,22 @@ def test_figures_do_not_depend_on_layout_or_units(seed):
 
 def test_integers_are_widened_before_they_are_subtracted():
     assert metrics.measure("y", [np.int8([127])], [np.int8([-128])]).max_error == 255
+
+
+def test_a_model_that_picks_its_own_boxes_is_judged_on_them_as_a_set():
+    def picked(count):
+        corners = RNG.uniform(0, 300, (count, 2))
+        scores = np.linspace(0.9, 0.6, count)
+        return {"b": np.hstack([corners, corners + 40]), "s": scores, "c": np.arange(count)}
+
+    reference = [picked(count) for count in (9, 12, 10)]
+    assert passes(reference, [{k: v[:0:-1] for k, v in s.items()} for s in reference])
+    assert not passes(reference, [s | {"b": s["b"] + 30} for s in reference])
+
+
+def test_a_second_input_size_does_not_excuse_a_dense_head_from_its_sqnr():
+    reference = [head(), {"y": head()["y"][..., :300]}]
+    results = [{"y": s["y"].copy()} for s in reference]
+    results[0]["y"][0, 5] = np.nan
+    assert not passes(reference, results)
+    assert not tasks.suggest(reference, IMAGE).head.ranked

@@ -76,7 +76,7 @@ def measure(
         for node, moments in found.moments.items():
             moments.add(seen[node.inputs[0]])
     found.means = {node: m.mean() for node, m in found.moments.items() if m.count}
-    whole = _unclipped(graph)
+    whole = unclipped(graph)
     for value, histogram in histograms.items():
         low, high = limit = limits.get(value, EVERYTHING)
         margin = _WIDE_MARGIN if bits == 16 else 1.0
@@ -123,7 +123,7 @@ def _measure_extremes(graph: Graph, feeds: Iterator[Feed]) -> dict[Value, Extrem
     return extremes
 
 
-def _unclipped(graph: Graph) -> set[Value]:
+def unclipped(graph: Graph) -> set[Value]:
     """The inputs, and all from the last layers on: there the rare large values are the answer."""
     found = {port.value for port in graph.outputs}
     for node in reversed(graph.nodes):

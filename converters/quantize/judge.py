@@ -23,6 +23,7 @@ class Judge:
         run = sum(map(layers.work, graph.nodes)) + 1
         start = 300 * sum(map(layers.weight_bytes, graph.nodes)) + 2e7 * len(graph.nodes)
         self._feeds = list(feeds.spread(_within(_EFFORT / 30 / run, _SAMPLES)))
+        self.samples = len(self._feeds)
         self.trials = _within(_EFFORT / (start + run * len(self._feeds)), _TRIALS)
         self._outputs, self._measured = self._run(graph)
         self._task = tasks.suggest(self._outputs, self._feeds[0])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -22,7 +23,6 @@ _WORTH_DB = 0.75  # the least gain that is worth more layers in float
 # The shares of the float model's arithmetic and bytes that may stay in float.
 _WORK_SHARE, _BYTE_SHARE = 0.1, 0.08
 _LAST_RESORT_SHARE = 0.6  # of either, for a model that would otherwise be a mismatch
-_DIAGNOSIS = 12  # trials, where no layer can be kept and nothing is wrong
 
 
 @dataclass
@@ -42,13 +42,21 @@ class Search:
     without: Callable[[Collection[Node]], Graph]  # rounds all the candidates but these
     extra_bytes: Callable[[Node], int]
     progress: Progress
+    # Tries to make these layers lose less, and tells whether it changed anything.
+    repair: Callable[[Sequence[Node]], bool] = lambda nodes: False
 
     def run(self, may_keep: bool = True) -> Findings:
         decibels, passed = self.judge(self.without(()))
         found = Findings(decibels, decibels, passed)
         if not self.candidates or (passed and decibels >= GOAL_DB):
             return found
-        estimates = self._locate(found, self.judge.trials if may_keep or not passed else _DIAGNOSIS)
+        estimates = self._locate(found, self.judge.trials)
+        worst = sorted(found.alone_db, key=found.alone_db.__getitem__)[: self.judge.trials // 6]
+        if self.repair(worst):
+            found.all_db, found.passed = self.judge(self.without(()))
+            found.final_db = decibels = found.all_db
+            found.alone_db |= {node: self.judge(self.only([node]))[0] for node in worst}
+            estimates |= found.alone_db
         if not may_keep:
             return found
         # Speed is worth less the more accuracy is at stake: twice the share for every 6 dB.
@@ -57,8 +65,7 @@ class Search:
         if not found.passed:
             order = self._affordable(estimates, _LAST_RESORT_SHARE, _LAST_RESORT_SHARE)
             self._keep_fewest(found, order, goal_db=-math.inf)
-        for node in sorted(found.kept, key=work, reverse=True)[: self.judge.trials // 4]:
-            self._release(found, node)
+        self._release(found, self.judge.trials // 3)
         return found
 
     def _locate(self, found: Findings, trials: int) -> dict[Node, float]:
@@ -105,10 +112,21 @@ class Search:
             if decibels >= found.final_db + _WORTH_DB:
                 found.kept, found.final_db, found.passed = list(order[:count]), decibels, passed
 
-    def _release(self, found: Findings, node: Node) -> None:
-        """Round a kept layer after all if that turns out to cost next to nothing."""
-        if others := [kept for kept in found.kept if kept is not node]:
-            decibels, passed = self.judge(self.without(others))
-            enough = min(found.final_db - _WORTH_DB / 5, GOAL_DB)
-            if passed >= found.passed and decibels >= enough:
-                found.kept, found.final_db, found.passed = others, decibels, passed
+    def _release(self, found: Findings, trials: int) -> None:
+        """Round kept layers after all where that costs next to nothing, the dearest first.
+
+        Layers that can all go are found together: a group is halved only if it cannot.
+        """
+        enough = min(found.final_db - _WORTH_DB / 2, GOAL_DB)
+        by_work = sorted(found.kept, key=work, reverse=True)
+        groups = deque(by_work[start : start + 4] for start in range(0, len(by_work), 4))
+        while groups and trials:
+            group = groups.popleft()
+            if others := [node for node in found.kept if node not in group]:
+                trials -= 1
+                decibels, passed = self.judge(self.without(others))
+                if passed >= found.passed and decibels >= enough:
+                    found.kept, found.final_db, found.passed = others, decibels, passed
+                    continue
+            if len(group) > 1:
+                groups += group[: len(group) // 2], group[len(group) // 2 :]

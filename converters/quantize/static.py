@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,7 @@ from converters.quantize.feeds import Feeds, calibration_feeds
 from converters.quantize.insert import Inserter
 from converters.quantize.judge import Judge
 from converters.quantize.layers import weight_bytes
+from converters.quantize.narrowing import narrow_ranges
 from converters.quantize.placement import (
     Scheme,
     choose_nodes,
@@ -127,7 +129,12 @@ class _Plan:
             return self._inserter.build({*run, *(clips[node] for node in run if node in clips)})
 
         judge = Judge(self.graph, feeds)
-        search = Search(judge, candidates, only, self.without, self.extra_bytes, job.progress)
+        repair = partial(
+            narrow_ranges, self.graph, ranges=self.ranges, scheme=self.scheme, judge=judge
+        )
+        search = Search(
+            judge, candidates, only, self.without, self.extra_bytes, job.progress, repair
+        )
         return search.run(may_keep=not self.scheme.pure)
 
     def _is_packed(self, node: Node) -> bool:

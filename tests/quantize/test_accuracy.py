@@ -44,7 +44,7 @@ def test_one_integer_output_for_boxes_and_scores_is_a_mismatch(tmp_path):
 
 
 def five_blocks(activation):
-    """In the third block one depthwise channel is 1000 times larger, and the next layer undoes it."""
+    """One depthwise channel of the third block is 1000 times larger. The next layer undoes it."""
     lines, weights = [], {}
     for i in range(5):
         depthwise, pointwise = normal(i, 8, 1, 3, 3, std=0.4), normal(9 + i, 8, 8, 1, 1, std=0.45)

@@ -70,6 +70,8 @@ def _with_threshold(head: boxes.Head, reference: Sequence[Outputs]) -> boxes.Hea
 def _vector_tasks(name: str, array: Array) -> Iterator[tuple[int, Task]]:
     if array.dtype.kind != "f" or (array.ndim > 3 and array.shape[2:] != (1, 1)):
         return
+    if array.ndim == 3 and array.shape[2] == 1:
+        return  # one value for each anchor or step
     rows = class_scores(array)
     width = rows.shape[1]
     if width < 2:

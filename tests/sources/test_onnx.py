@@ -104,7 +104,8 @@ def test_the_newest_opset_runs(tmp_path):
 def test_the_reference_rounds_as_the_graph_says(tmp_path):
     """With its defaults, ONNX Runtime merges two Q/DQ pairs into one."""
     text = """g (float[50] x) => (float[50] y) { q = QuantizeLinear(x, s, z)
-        d = DequantizeLinear(q, s, z)  r = QuantizeLinear(d, t, z)  y = DequantizeLinear(r, t, z) }"""
+        d = DequantizeLinear(q, s, z)  r = QuantizeLinear(d, t, z)
+        y = DequantizeLinear(r, t, z) }"""
     scales = {"s": np.float32(0.5), "t": np.float32(0.01), "z": np.uint8(0)}
     runner = load("onnx", onnx_file(tmp_path, text, **scales))
     x = np.linspace(0, 2, 50, dtype="f")

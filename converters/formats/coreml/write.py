@@ -7,8 +7,7 @@ import io
 from typing import TYPE_CHECKING, Any
 
 from converters.core import naming
-from converters.core.graph import Graph, Node, Port, Value
-from converters.core.rewrite import Rewriter, rewrite
+from converters.core.graph import Graph, Port
 from converters.errors import Refusal
 from converters.formats.base import ModelFile, Written
 from converters.formats.coreml import program
@@ -44,7 +43,6 @@ def write(job: Conversion) -> Written:
         job.options = job.options.model_copy(update=changes)
     graph = channels_first(job)
     limit_rank(graph, program.MAX_RANK)
-    rewrite(graph, {"Reshape": _skip_high_rank})
     program.refuse_blockers(graph)
     graph = quantize(graph, job, RULES)
     job.progress("write", 0)
@@ -76,12 +74,6 @@ def write(job: Conversion) -> Written:
         if spec.key:
             job.notes.append(f"Core ML cannot spell {spec.name!r}, which it calls {spec.key!r}.")
     return Written(ModelFile("coreml", path), provenance.inputs, provenance.outputs)
-
-
-def _skip_high_rank(b: Rewriter, node: Node) -> Value | None:
-    """The builder joins two reshapes into one."""
-    x = node.inputs[0]
-    return b.Reshape(*node.inputs) if x.rank > program.MAX_RANK and x.made_by("Reshape") else None
 
 
 def _spec(port: Port, feature: Any) -> TensorSpec:

@@ -42,10 +42,12 @@ def write_onnx(
     with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
 
         def direct() -> staging.Staged:
+            job.progress("write", 0)
             return staging.as_it_is(fit(simplify(job.hub, Path(scratch))), job.hub)
 
         def through_core() -> staging.Staged:
             staged = staging.lowered(job, rules)
+            job.progress("write", 0)
             if save.is_large(staged.hub.proto):  # ONNX's tools serialise the model that they get
                 staged.hub = save.save(staged.hub, Path(scratch, "lowered.onnx"))
             return staging.Staged(fit(staged.hub), staged.provenance)
@@ -60,7 +62,7 @@ def write_onnx(
                 f"The model cannot be written, because {reason}. Leave that node out with "
                 f"--cut-outputs{', or choose another --opset' if job.options.opset else ''}."
             ) from reason
-        job.progress("write", 0)
+        job.progress("write", 0.7)
         proto, provenance = staged.hub.proto, staged.provenance
         provenance.precision = job.options.precision
         kept = [entry for entry in job.hub.proto.metadata_props if entry.key != METADATA_KEY]

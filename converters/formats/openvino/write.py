@@ -38,7 +38,7 @@ def write(job: Conversion) -> Written:
             compress_quantize_weights_transformation(model)  # reading version 10 widens them
         else:
             model, provenance = _from_onnx(job, Path(scratch), is_float)
-        job.progress("write", 0)
+        job.progress("write", 0.7)
         provenance.precision = options.precision
         _name_interface(model, provenance)
         model.set_rt_info(provenance.model_dump_json(), METADATA_KEY)
@@ -62,6 +62,7 @@ def _from_onnx(job: Conversion, scratch: Path, is_float: bool) -> Converted:
     integer = any(node.op_type.startswith(("QLinear", "QGemm")) for node in nodes)
 
     def direct() -> Converted:
+        job.progress("write", 0)
         copy = onnx.ModelProto()
         copy.CopyFrom(job.hub.proto)
         return _convert(staging.as_it_is(Hub(copy, job.hub.folder), job.hub), scratch / "direct")

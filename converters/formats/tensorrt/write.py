@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from converters.conversion import Conversion
 
 RULES = Rules(placement="inputs", symmetric=True, integer_bias=False, half="typed")
-INSTALL = "pip install tensorrt cuda-python"
+INSTALL = "pip install tensorrt cuda-bindings"
 
 
 def write(job: Conversion) -> Written:

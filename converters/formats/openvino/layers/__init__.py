@@ -5,37 +5,14 @@ specification's names. An attribute that it does not name is refused. The keywor
 layer itself. Results are cast to the types that the IR declares.
 """
 
-from converters.formats.openvino.layers import (
-    activations,
-    arithmetic,
-    control,
-    detection,
-    indexing,
-    movement,
-    normalization,
-    products,
-    quantization,
-    recurrent,
-    resampling,
-    windows,
-)
-from converters.formats.openvino.translate import Handler
+import importlib
+import pkgutil
 
-_FAMILIES = (
-    activations,
-    arithmetic,
-    control,
-    detection,
-    indexing,
-    movement,
-    normalization,
-    products,
-    quantization,
-    recurrent,
-    resampling,
-    windows,
-)
+from converters.formats.openvino.translate import Handler
 
 
 def table() -> dict[str, Handler]:
-    return {name: handler for family in _FAMILIES for name, handler in family.LAYERS.items()}
+    """The `LAYERS` of every module here."""
+    modules = pkgutil.iter_modules(__path__, f"{__name__}.")
+    families = (importlib.import_module(module.name).LAYERS for module in modules)
+    return {name: handler for family in families for name, handler in family.items()}

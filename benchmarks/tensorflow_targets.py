@@ -25,8 +25,10 @@ def convert(folder: Path, target: str) -> tuple[str, str]:
     files = [path for path in folder.iterdir() if path != inputs]
     with tempfile.TemporaryDirectory() as out:
         try:
-            given = {"inputs": inputs} if inputs.exists() else {}
-            report = converters.convert(files if given else folder, target, out, **given).report
+            given = inputs if inputs.exists() else None
+            report = converters.convert(
+                files if given else folder, target, out, inputs=given
+            ).report
         except Refusal as refusal:
             ops = sorted({blocker.op for blocker in refusal.blockers})
             return "refused", f"refused: {', '.join(ops) or refusal}"

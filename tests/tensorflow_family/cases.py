@@ -83,6 +83,12 @@ CASES = {
     "stem": Case("r = Relu(x)  y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(r)"),
     "average_pool": Case("y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)"),
     "nearest": resize("nearest", "asymmetric", (14, 30)),
+    "nearest_dynamic": Case(
+        "c = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w)"
+        '  y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(c, , s)',
+        DYNAMIC,
+        {"w": (3, 4, 3, 3), "s": np.float32([1, 1, 2, 2])},
+    ),
     "nearest_odd": resize("nearest", "asymmetric", (9, 4), refused=H5),
     "nearest_centres": resize("nearest", "half_pixel", (9, 4)),
     "nearest_corners": resize("nearest", "align_corners", (9, 6), refused=H5),

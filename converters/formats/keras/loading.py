@@ -2,11 +2,12 @@
 
 import io
 import json
+import re
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import h5py
 
@@ -19,8 +20,19 @@ EXPORT_INSTEAD = (
     "(`model.export(folder)`), and convert that."
 )
 # Keras 2 stores a TensorFlow call by name, and makes the call as it rebuilds the model.
-CALLS_THAT_REACH_OUT = ("io.", "raw_ops.", "data.", "summary.", "saved_model.", "train.", "keras.")
-FUNCTIONS_THAT_RUN_CODE = ("py_func", "numpy_function", "load_", "print", "_file")
+COMPUTING_MODULES = (
+    "",
+    "__operators__",
+    "math",
+    "nn",
+    "linalg",
+    "image",
+    "signal",
+    "bitwise",
+    "random",
+    "keras.activations",
+)
+REACHING_OUT = re.compile(r"^[A-Z]|function|py_func|graph|load_|print|_file")
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,10 @@ class Header:
     config: Any
     keras_version: str
     metadata: str | bytes | None
+
+    @property
+    def is_keras_2(self) -> bool:
+        return self.keras_version.startswith(("1.", "2."))
 
 
 def load_model(path: Path) -> tuple[Any, str, str | bytes | None]:
@@ -39,7 +55,7 @@ def load_model(path: Path) -> tuple[Any, str, str | bytes | None]:
         raise Refusal(f"{path.name} is damaged or cut short ({error}). Copy it again.") from error
     if blockers := list(_code_layers(header.config)):
         raise Refusal("This model holds code, which is never run from a model file.", blockers)
-    library = _library(header.keras_version)
+    library = _library(header)
     try:
         model = library.models.load_model(str(path), compile=False, safe_mode=True)
     except (OSError, ValueError, TypeError, KeyError, AttributeError, ImportError) as error:
@@ -47,9 +63,9 @@ def load_model(path: Path) -> tuple[Any, str, str | bytes | None]:
     return model, f"Keras {library.__version__}", header.metadata
 
 
-def _library(version: str) -> Any:
+def _library(header: Header) -> Any:
     """Keras 3 misreads some Keras 2 layers, so each generation is loaded by its own code."""
-    if version.startswith(("1.", "2.")):
+    if header.is_keras_2:
         import tf_keras
 
         return tf_keras
@@ -94,18 +110,15 @@ def _archive_header(path: Path) -> Header:
             raise Refusal(
                 f"{path.name} keeps its weights as .npz, which may hold pickles. Save it again."
             )
-        with archive.open("model.weights.h5") as weights:
-            _refuse_outside_weights(weights)
-        return Header(
+        header = Header(
             json.loads(archive.read("config.json")),
             json.loads(archive.read("metadata.json"))["keras_version"],
             archive.read(METADATA_MEMBER) if METADATA_MEMBER in members else None,
         )
-
-
-def _refuse_outside_weights(weights: IO[bytes]) -> None:
-    with h5py.File(io.BytesIO(weights.read()), "r") as file:  # seeking in a zip member rereads it
-        _refuse_outside_data(file)
+        if header.is_keras_2:  # Keras 3 makes this check itself
+            with h5py.File(io.BytesIO(archive.read("model.weights.h5")), "r") as weights:
+                _refuse_outside_data(weights)
+        return header
 
 
 def _refuse_outside_data(file: h5py.File) -> None:
@@ -143,6 +156,7 @@ def _objection(kind: str, settings: dict[str, Any]) -> str | None:
     if isinstance(settings.get("vocabulary"), str):
         return "it reads its vocabulary from a file"
     call = str(settings.get("function", "")).removeprefix("compat.v1.").removeprefix("compat.v2.")
-    if call.startswith(CALLS_THAT_REACH_OUT) or any(f in call for f in FUNCTIONS_THAT_RUN_CODE):
+    module, _, name = call.rpartition(".")
+    if module not in COMPUTING_MODULES or REACHING_OUT.search(name):
         return f"it calls tf.{call}, which may reach outside the model"
     return None

@@ -19,6 +19,7 @@ keras = keras_on_tensorflow()
 
 FORMS = forms.FORMS | moving_forms.FORMS | weighted_forms.FORMS
 MAX_DEPTH = 400  # layers that Keras may walk recursively; Python stops at 1,000 calls
+SIZE = keras.KerasTensor((), "int64")  # stands for a tensor of sizes, which Keras cannot compute
 NO_LAYER = "no built-in Keras layer does this, and .h5 holds nothing else"
 
 
@@ -38,6 +39,8 @@ class ModelWriter(Emitter[Any]):
         )
 
     def write(self, node: Node) -> Sequence[Any]:
+        if self._is_size(node):
+            return [SIZE] * len(node.outputs)
         if node.op not in FORMS:
             raise Unsupported("a Keras model without custom code cannot hold it")
         outer, self._node = self._node, node
@@ -49,6 +52,16 @@ class ModelWriter(Emitter[Any]):
             ]
         finally:
             self._node = outer
+
+    def _is_size(self, node: Node) -> bool:
+        """Whether this only computes sizes, which is no obstacle unless a form needs them."""
+        if any(port.value in node.outputs for port in self.graph.outputs):
+            return False
+        computed = [self.tensor(x) for x in node.inputs if x.const is None]
+        is_small = node.output.rank <= 1 and node.output.is_static
+        return node.op == "Shape" or (
+            is_small and bool(computed) and all(x is SIZE for x in computed)
+        )
 
     def write_constant(self, value: Value) -> Array:
         assert value.const is not None
@@ -80,7 +93,7 @@ class ModelWriter(Emitter[Any]):
         return keras.tree.map_structure(np.asarray, result)
 
     def typed(self, x: Any, dtype: np.dtype[Any]) -> Any:
-        return x if x.dtype == dtype.name else self.op("cast", x, dtype.name)
+        return self._operand(x) if x.dtype == dtype.name else self.op("cast", x, dtype.name)
 
     def zeros(self, size: Any = None) -> Any:
         """A scalar zero or, given one of the inputs' dynamic sizes, a vector of that many.
@@ -100,7 +113,10 @@ class ModelWriter(Emitter[Any]):
     def _operand(self, operand: Any) -> Any:
         if isinstance(operand, list):
             return [self._operand(item) for item in operand]
-        return self.tensor(operand) if isinstance(operand, Value) else operand
+        x = self.tensor(operand) if isinstance(operand, Value) else operand
+        if x is SIZE:
+            raise Unsupported(moving_forms.DYNAMIC)
+        return x
 
     def _symbolic(self, operand: Any) -> Any:
         x = self._operand(operand)
@@ -185,7 +201,9 @@ def _provenance(writer: ModelWriter, steps: set[str], keys: list[str]) -> Proven
     made = {
         value: x._keras_history.operation.name
         for value, x in writer.tensors.items()
-        if isinstance(x, keras.KerasTensor) and not (value.node and len(value.node.outputs) > 1)
+        if isinstance(x, keras.KerasTensor)
+        and x is not SIZE
+        and not (value.node and len(value.node.outputs) > 1)
     }
     saved = writer.provenance(
         writer.graph, {value: name for value, name in made.items() if name in steps}

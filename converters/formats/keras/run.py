@@ -41,8 +41,7 @@ class KerasRunner(ModelRunner):
         self._arguments = graph.input
         self._inputs, outputs = _by_name(graph.input), _by_name(graph.output)
         self._output_keys = list(outputs)
-        self.inputs = describe(self._inputs, self.provenance and self.provenance.inputs)
-        self.outputs = describe(outputs, self.provenance and self.provenance.outputs)
+        self.inputs, self.outputs = describe(self._inputs, outputs, self.provenance)
         self._function = self._compile(self.model)
 
     def _compile(self, model: Any) -> Any:

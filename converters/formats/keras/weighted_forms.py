@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from converters.core.dims import Dim, Sym
 from converters.core.graph import Array, Node, Value
 from converters.errors import Unsupported
 from converters.formats.keras.forms import clip
@@ -76,11 +77,8 @@ def layer_norm(
 def resize(k: ModelWriter, node: Node, x: Value, sizes: Value, *, mode: str, **attrs: Any) -> Any:
     """Keras has only half-pixel centres, which for nearest whole factors equal the plain rule."""
     before, after, coordinates = x.shape[1:3], node.output.shape[1:3], attrs["coordinates"]
-    factors = [new // old for old, new in zip(before, after, strict=True)]
-    is_whole = all(
-        isinstance(factor, int) and old * factor == new
-        for old, factor, new in zip(before, factors, after, strict=True)
-    )
+    factors = [_whole_factor(old, new) for old, new in zip(before, after, strict=True)]
+    is_whole = all(factors)
     config = {
         "interpolation": "bilinear" if mode == "linear" else mode,
         "data_format": "channels_last",
@@ -98,6 +96,12 @@ def resize(k: ModelWriter, node: Node, x: Value, sizes: Value, *, mode: str, **a
             k, x, axis, int(node.output.shape[axis]), mode, coordinates == "align_corners"
         )
     return k.tensor(x)
+
+
+def _whole_factor(old: Dim, new: Dim) -> int | None:
+    old_count, new_count = (size.factor if isinstance(size, Sym) else size for size in (old, new))
+    factor = new_count // old_count
+    return factor if old * factor == new else None
 
 
 def _resample(k: ModelWriter, x: Value, axis: int, size: int, mode: str, corners: bool) -> Value:

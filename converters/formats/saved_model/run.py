@@ -1,11 +1,12 @@
 """Load one signature of a SavedModel in TensorFlow."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from google.protobuf.message import DecodeError
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from converters.errors import Refusal
@@ -40,13 +41,13 @@ class SavedModelRunner(ModelRunner):
         graph = _serving_graph(folder)
         name = _choose(graph, None if self.provenance else options.signature)
         declared = graph.signature_def[name]
-        refuse_side_effects(graph.graph_def, needed_nodes(graph.graph_def, _roots(graph, declared)))
+        reached = needed_nodes(graph.graph_def, _roots(graph, declared))
+        refuse_side_effects(graph.graph_def, [*reached, *_calls_on_loading(graph, name)])
         inputs, outputs = _tensors(declared.inputs), _tensors(declared.outputs)
         for key, tensor in inputs.items():
             if tensor.shape.rank is None:
                 inputs[key] = tf.TensorSpec(options.shape.get(key), tensor.dtype)
-        self.inputs = describe(inputs, self.provenance and self.provenance.inputs)
-        self.outputs = describe(outputs, self.provenance and self.provenance.outputs)
+        self.inputs, self.outputs = describe(inputs, outputs, self.provenance)
         try:
             with tf.device("/CPU:0"):
                 self._loaded = tf.saved_model.load(str(folder), list(graph.meta_info_def.tags))
@@ -100,6 +101,22 @@ def _roots(graph: Any, signature: Any) -> list[str]:
         if name in graph.collection_def:
             roots += graph.collection_def[name].node_list.value
     return [*roots, graph.saver_def.restore_op_name]
+
+
+def _calls_on_loading(graph: Any, signature: str) -> Iterator[NodeDef]:
+    """TensorFlow 2 finds what to run in the saved objects, which need not match the signatures."""
+    objects = graph.object_graph_def.nodes
+    called = []
+    for owner in objects:
+        called += [saveable.restore_function for saveable in owner.saveable_objects.values()]
+        is_resource = owner.HasField("resource")
+        called += [c.node_id for c in owner.children if is_resource or c.local_name == signature]
+    for item in (objects[index] for index in called if 0 <= index < len(objects)):
+        names = [
+            *item.function.concrete_functions,
+            item.bare_concrete_function.concrete_function_name,
+        ]
+        yield from (NodeDef(name=name, op=name) for name in names if name)
 
 
 def _tensors(infos: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:

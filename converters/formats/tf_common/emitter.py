@@ -50,7 +50,7 @@ class Emitter(ABC, Generic[T]):
         self.tensors.update(zip((port.value for port in graph.inputs), arguments, strict=True))
         wanted = {port.value for port in graph.outputs}
         for node in graph.nodes:
-            if node.output not in wanted and _can_wait(node):
+            if node.output.is_weight and node.output not in wanted:
                 continue
             self.b = Builder(node.inputs)
             self.b.source = node.source
@@ -77,9 +77,3 @@ class Emitter(ABC, Generic[T]):
         blocker = Blocker(node.source, node.op, reason, self.remedy(reason, cut_at), cut_at)
         if blocker not in self.blockers:
             self.blockers.append(blocker)
-
-
-def _can_wait(node: Node) -> bool:
-    """Weights and sizes are written when a form asks for them, which it may never do."""
-    is_size = node.op == "Shape" or node.output.dims is not None
-    return is_size or all(value.const is not None for value in node.inputs)

@@ -21,13 +21,20 @@ from converters.options import Options
 RUNTIME = f"TensorFlow {tf.__version__}"
 
 
-def describe(tensors: Mapping[str, Any], saved: Sequence[TensorSpec] | None) -> list[TensorSpec]:
+def describe(
+    inputs: Mapping[str, Any], outputs: Mapping[str, Any], saved: Provenance | None
+) -> tuple[list[TensorSpec], list[TensorSpec]]:
     """Specs of a file's tensors, which are keyed as the runtime knows them.
 
     Sizes and types are the file's own. A file of ours also says which source tensor each one is.
     """
+    ours = (saved.inputs, saved.outputs) if saved else ([], [])
+    return _specs(inputs, ours[0]), _specs(outputs, ours[1])
+
+
+def _specs(tensors: Mapping[str, Any], saved: Sequence[TensorSpec]) -> list[TensorSpec]:
     specs = {key: _spec(key, tensor) for key, tensor in tensors.items()}
-    if saved is None or {spec.key or spec.name for spec in saved} != set(specs):
+    if set(keys(saved)) != set(specs):
         return list(specs.values())
     return [_merge(spec, specs[spec.key or spec.name]) for spec in saved]
 
@@ -54,8 +61,8 @@ class GraphRunner(Runner):
 
     def __init__(self, frozen: Frozen, provenance: Provenance | None = None) -> None:
         self.provenance = provenance
-        self.inputs = describe(_tensors(frozen, frozen.inputs), provenance and provenance.inputs)
-        self.outputs = describe(_tensors(frozen, frozen.outputs), provenance and provenance.outputs)
+        tensors = _tensors(frozen, frozen.inputs), _tensors(frozen, frozen.outputs)
+        self.inputs, self.outputs = describe(*tensors, provenance)
         self.frozen = Frozen(
             frozen.proto, _named(self.inputs, frozen.inputs), _named(self.outputs, frozen.outputs)
         )

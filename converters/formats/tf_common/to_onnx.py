@@ -11,7 +11,7 @@ from tf2onnx.tfonnx import process_tf_graph
 
 from converters.errors import Blocker, Refusal
 from converters.formats.onnx.protos import bodies
-from converters.formats.tf_common.extra_ops import spell_out_missing_ops
+from converters.formats.tf_common.extra_ops import REWRITERS
 from converters.formats.tf_common.frozen import Frozen, cut, give_ranks
 from converters.formats.tf_common.topology import data_inputs, node_name, short_name
 from converters.hub import Hub
@@ -31,7 +31,7 @@ def to_hub(whole: Frozen, options: Options, folder: Path) -> Hub:
             opset=OPSET,
             input_names=list(frozen.inputs.values()),
             output_names=list(dict.fromkeys(frozen.outputs.values())),
-            custom_rewriter=[spell_out_missing_ops],
+            custom_rewriter=REWRITERS,
             continue_on_error=True,  # so that all of them can be listed
         )
         graph.delete_unused_nodes(graph.outputs)
@@ -96,7 +96,7 @@ def _return_names(graph: onnx.GraphProto, originals: set[str]) -> None:
     for node in graph.node:
         for name in node.input:
             readers.setdefault(name, []).append(node)
-    moved = {}
+    moved: dict[str, str] = {}
     for name in [name for name in readers if node_name(name) in originals]:
         last = name
         while len(after := readers.get(last, [])) == 1 and _finishes(after[0], name, originals):

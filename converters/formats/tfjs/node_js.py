@@ -24,7 +24,7 @@ def tfjs_version() -> str | None:
 
 class Process:
     def __init__(self, model: Path) -> None:
-        command = ["node", SCRIPT, model.resolve()]
+        command = ["node", str(SCRIPT), str(model.resolve())]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         weakref.finalize(self, self._process.communicate)  # Node ends when its input does
 

@@ -36,7 +36,7 @@ def write_shards(arrays: Iterable[Array], folder: Path) -> list[str]:
 def _shards(arrays: Iterable[Array]) -> Iterator[bytearray]:
     shard = bytearray()
     for array in arrays:
-        data = memoryview(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         while len(data) > (room := SHARD_BYTES - len(shard)):
             yield shard + data[:room]
             shard, data = bytearray(), data[room:]

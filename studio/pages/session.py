@@ -13,7 +13,7 @@ from studio.service import Desk, current_desk
 from studio.service.views import Job
 
 PAGES = "pages"
-POLL_SECONDS = 0.4
+POLL_SECONDS = 0.3
 
 
 def desk() -> Desk:
@@ -22,6 +22,7 @@ def desk() -> Desk:
 
 
 def go(page: str, **query: str) -> NoReturn:
+    st.html('<i class="mp-leaving"></i>')  # stops this page's tickers
     st.switch_page(st.session_state[PAGES][page], query_params=query)
 
 

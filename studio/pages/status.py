@@ -27,6 +27,8 @@ _STAGES = {
 
 
 def of(job: Job) -> tuple[str, str]:
+    if job.state == "failed" and job.failure == "refused":
+        return "Refused", "warn"
     return STATUSES[job.verdict or "not_run" if job.state == "done" else job.state]
 
 

@@ -1,20 +1,24 @@
 """All of a model's results in one table and one plot, with the best trade-offs marked."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from converters.report import Report
 from studio.pages import status, theme
 from studio.pages.result.verdict import fidelity
 from studio.pages.widgets import charts, words
 from studio.pages.widgets.markup import parts
-from studio.pages.wording import option_title
+from studio.pages.wording import option_title, without_flags
 from studio.service.views import Job
 
 AS_GOOD_AS_EXACT = 100.0  # decibels. Above this, results differ only by the order of their sums
 NUMBERS = ("Size", "Latency", "Signal to noise", "Task")
+LOGARITHMIC = {"type": "log", "padding": 45, "nice": False}
 BEST, OTHER, WRONG = "Best trade-off", "Beaten by another", "Mismatch"
 
 
@@ -66,6 +70,7 @@ def distinction(job: Job, jobs: Sequence[Job]) -> str:
 
 def row(job: Job, jobs: Sequence[Job], found: Measures | None, is_best: bool) -> dict[str, Any]:
     own = distinction(job, jobs)
+    why_not = parts.muted(textwrap.shorten(without_flags(job.error or ""), 80, placeholder="…"))
     return {
         "Result": status.link(job, status.route(job))
         + parts.muted(f" with its own {own}" * bool(own)),
@@ -74,7 +79,7 @@ def row(job: Job, jobs: Sequence[Job], found: Measures | None, is_best: bool) ->
         "Latency": words.milliseconds(found and found.latency),
         "Signal to noise": words.decibels(found and found.sqnr),
         "Task": found.task if found else words.ABSENT,
-        "": parts.toned("★ best trade-off", "good") if is_best else "",
+        "": parts.toned("★ best trade-off", "good") if is_best else why_not,
     }
 
 
@@ -83,12 +88,12 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
         {
             "Result": status.route(job),
             "Megabytes": found.size / 1e6,
-            "Milliseconds": found.latency or 0,
+            "Milliseconds": found.latency,
             "Decibels": min(found.sqnr, AS_GOOD_AS_EXACT),
             "Kind": BEST if found in winners else OTHER if found.sound else WRONG,
         }
         for job, found in results
-        if found.sqnr is not None
+        if found.sqnr is not None and found.latency
     ]
     if not data:
         return
@@ -97,18 +102,27 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
     shade = {"field": "Decibels", "type": "quantitative", "scale": {"range": [60, 520]}}
     spec = {
         "encoding": {
-            "x": charts.quantity("Megabytes", "Size, MB", scale={"padding": 50}),
-            "y": charts.quantity("Milliseconds", "Latency, ms", scale={"padding": 45}),
+            "x": charts.quantity("Megabytes", "Size, MB", scale=LOGARITHMIC),
+            "y": charts.quantity("Milliseconds", "Latency, ms", scale=LOGARITHMIC),
             "color": colour,
             "tooltip": charts.tooltip(["Result"], ["Megabytes", "Milliseconds", "Decibels"]),
         },
         "layer": [
             {
                 "mark": {"type": "circle", "opacity": 0.8},
-                "encoding": {"size": shade | {"legend": {"title": "SQNR, dB", "tickCount": 3}}},
+                "encoding": {
+                    "size": shade
+                    | {
+                        "legend": {
+                            "title": "SQNR, dB",
+                            "tickCount": 3,
+                            "symbolFillColor": theme.MUTED,
+                        }
+                    }
+                },
             },
             {
-                "mark": {"type": "text", "dy": {"expr": "datum.Offset"}},
+                "mark": {"type": "text", "fontSize": 12, "dy": {"expr": "datum.Offset"}},
                 "encoding": {"text": {"field": "Result"}},
             },
         ],
@@ -118,12 +132,9 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
 
 def _stack_labels(points: list[dict[str, Any]]) -> None:
     """Give each point the offset of its label, so that close points' labels do not overprint."""
-    reach = {
-        axis: max(point[axis] for point in points) / 10 for axis in ("Megabytes", "Milliseconds")
-    }
     points.sort(key=lambda point: -point["Milliseconds"])
+    places = np.log([(point["Megabytes"], point["Milliseconds"]) for point in points])
+    reach = np.ptp(places, axis=0) / 8
     for index, point in enumerate(points):
-        close = sum(
-            all(abs(point[a] - other[a]) <= reach[a] for a in reach) for other in points[:index]
-        )
-        point["Offset"] = 7 + 13 * close if close else -19
+        close = int((np.abs(places[:index] - places[index]) <= reach).all(1).sum())
+        point["Offset"] = 7 + 14 * close if close else -19

@@ -33,7 +33,7 @@ def shared_tab(browser, studio):
 
 @pytest.fixture
 def tab(shared_tab):
-    """A tab that is signed in as the admin. Script errors and calls to other hosts fail the test."""
+    """Signed in as the admin. A script error or a call to another host fails the test."""
     shared_tab.faults.clear()
     yield shared_tab
     shared_tab.assert_clean()

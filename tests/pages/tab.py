@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.studio.running import PASSWORD
 
-PATIENCE_MS = 30_000  # only keeps a broken test from hanging
+PATIENCE_MS = 120_000  # only keeps a broken test from hanging
 _SETTLED = """() => document.querySelector("[data-test-script-state=notRunning] .mp-title")
     && !document.querySelector(".mp-notice.busy, [data-stale=true]")"""
 

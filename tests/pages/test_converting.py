@@ -87,7 +87,9 @@ def test_calibration_is_previewed_as_the_model_will_see_it(tab, studio):
     expect(tab.page.locator("img.mp-sheet")).not_to_have_js_property("naturalWidth", 0)
     tab.choose("Pixel scaling", "signed")
     expect(tab.page.get_by_role("cell", name="-1", exact=True)).to_be_visible()
-    tab.choose("Pixel scaling", "unit").click("Convert").has_verdict("Verified").sees("Accuracy")
+    tab.choose("Pixel scaling", "unit").click("Convert").has_verdict("Verified").sees(
+        "Top-1 agreement"
+    )
     options = studio.api.job(tab.query("job"))["options"]
     assert (options["precision"], options["preset"]) == ("int8", "unit")
 

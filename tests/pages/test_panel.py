@@ -44,7 +44,8 @@ def test_classes_with_label_file_upload_and_camera(tab, convert_sample, tmp_path
 def test_boxes_worst_samples_and_any_tensor(tab, detector):
     tab.open(f"/result?job={detector['id']}").sees("matched")
     boxes = tab.page.locator(".mp-box.source")
-    assert boxes.count() == tab.page.locator(".mp-box.converted").count() > 0
+    expect(boxes).to_have_count(4)  # the shapes in the first picture, each once
+    expect(tab.page.locator(".mp-box.converted")).to_have_count(4)
     expect(boxes.first).to_contain_text(re.compile("circle|square|triangle"))
 
     tab.press("Samples where they disagree most")

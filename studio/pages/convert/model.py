@@ -14,7 +14,7 @@ def show(upload: Upload, found: Inspection) -> None:
     markup.stats(
         ("Format", status.format_title(found.format), ", ".join(traits)),
         ("Size", words.size(found.size_bytes), words.count(upload.file_count, "file")),
-        ("Parameters", humanize.metric(found.parameters), f"{found.parameters:,}"),
+        ("Parameters", humanize.metric(found.parameters), "stored values"),
         ("Nodes", f"{found.nodes:,}", f"of {words.count(len(found.ops), 'kind')}"),
     )
     tensors.interface(found.inputs, found.outputs)

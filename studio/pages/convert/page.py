@@ -48,9 +48,10 @@ def _form(upload: Upload, whole: Inspection, draft: Draft, reading: dict[str, st
 
     markup.section("How should it be converted?", "The defaults suit most models.", step=2)
     plans = settings.show(upload, whole, draft, reading | extent)
-    with st.bottom, st.container(horizontal=True, vertical_alignment="center"):
+    bar = st.container(key="convert-bar")  # st.bottom would scroll the page to its end
+    with bar.container(horizontal=True, vertical_alignment="center"):
         markup.note(settings.describe(plans))
         clicked = st.button("Convert", type="primary", disabled=not plans, width=180)
     if clicked:
-        with st.bottom, session.refusals():
+        with bar, session.refusals():
             settings.submit(upload, whole, plans)

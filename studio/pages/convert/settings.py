@@ -30,6 +30,9 @@ def show(upload: Upload, model: Inspection, draft: Draft, extent: dict[str, Any]
         return (
             options_form.suits_target(name, target)
             and options_form.suits_precision(name, precision, model.quantized)
+            and (
+                name != "accelerator" or (target, draft.current("profile")) == ("litert", "ethos-u")
+            )
             and (name != "signature" or model.format == "saved_model")
         )
 

@@ -115,8 +115,8 @@ def _figures(layer: Layer) -> None:
     }
     if layer.quant_range:
         facts["Quantization range"] = " to ".join(words.number(end, 4) for end in layer.quant_range)
-    if len(layer.fused) > 1:
-        facts["Computed as one"] = parts.mono(", ".join(layer.fused))
+    if layer.fused:
+        facts["Fused with"] = parts.mono(", ".join(layer.fused))
     markup.facts(facts)
 
 
@@ -129,7 +129,9 @@ def _distributions(layer: Layer) -> None:
                 + ", and its quantization range (dashed)" * bool(layer.quant_range)
             )
             centres, limits = (edges[:-1] + edges[1:]) / 2, layer.quant_range or ()
-            charts.overlaid(centres, found.source, found.converted, ("Value", "Elements"), limits)
+            charts.overlaid(
+                centres, found.source, found.converted, ("Value", "Elements"), limits, counts=True
+            )
 
 
 def _remedies(job: Job, layer: Layer) -> None:

@@ -1,6 +1,7 @@
 """Source and converted outputs side by side, on an input of the user's choice."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
@@ -37,7 +38,7 @@ def show(job: Job, report: Report) -> None:
     trial = None
     if data or origin == "Samples":
         sample = {"sample": st.session_state.get(key, 1) - 1}
-        with stage:
+        with stage, session.refusals():
             doing = "Running both models"
             trial = session.ask("trial", doing, 2, result=job.id, options=options, arguments=sample)
     count = trial.report["count"] if trial else st.session_state.get(f"{key}-count", 0)
@@ -98,7 +99,15 @@ def _draw(job: Job, report: Report, answer: Job, bar: Any) -> None:
         label_visibility="collapsed",
     )
     names = _class_names(job, bar) if view in ("classes", "boxes", "masks") else {}
-    VIEWS[view][1](Scene(trial, possible[view], names))
+    task = possible[view]
+    if view not in ("boxes", "tensor"):
+        alone = {
+            name: tasks.possible([{name: a}], trial.inputs) for name, a in trial.source.items()
+        }
+        fitting = list(dict.fromkeys([*task.outputs, *(n for n in alone if view in alone[n])]))
+        if len(fitting) > 1:
+            task = replace(task, outputs=(st.selectbox("Output", fitting, width=340),))
+    VIEWS[view][1](Scene(trial, task, names))
 
 
 def _class_names(job: Job, bar: Any) -> dict[int, str]:

@@ -15,6 +15,7 @@ _FAILURES = {
     "crash": "A runtime crashed",
     "memory": "Out of memory",
     "time": "Out of time",
+    "quota": "Your storage is full",
     "disk": "The disk is full",
 }
 

@@ -1,6 +1,7 @@
 """A detector's boxes on its input, matched by overlap."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import streamlit as st
 from PIL import Image
@@ -21,7 +22,7 @@ def show(scene: Scene) -> None:
     outcome = right.container()
     threshold = right.slider("Lowest score", 0.01, 0.99, round(head.threshold, 2), 0.01)
     source, converted = (
-        boxes.decode(head, outputs, size, threshold)
+        boxes.detect(replace(head, threshold=threshold), outputs, size)
         for outputs in (scene.trial.source, scene.trial.converted)
     )
     matches = boxes.match(source, converted)

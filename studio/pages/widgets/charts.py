@@ -97,15 +97,23 @@ def overlaid(
     converted: ArrayLike,
     titles: tuple[str, str],
     limits: Sequence[float] = (),
+    counts: bool = False,
 ) -> None:
-    """Both sides as step lines over one axis, with dashed rules at `limits`."""
+    """Both sides as step lines over one axis, with dashed rules at `limits`.
+
+    `counts` get a logarithmic axis, because the thin tails are what quantization clips.
+    """
     across, up = titles
+    height = quantity(up, digits=".4~g")
+    if counts:
+        powers = [0, *(10**power for power in range(1, 10))]
+        height |= {"scale": {"type": "symlog"}, "axis": {"values": powers, "format": ",d"}}
     lines = {
         "transform": [{"fold": list(SIDES), "as": ["Model", up]}],
         "mark": {"type": "line", "interpolate": "step"},
         "encoding": {
             "x": quantity(across, digits=".4~g"),
-            "y": quantity(up, digits=".4~g"),
+            "y": height,
             "color": colours("Model", SIDES),
             "strokeWidth": {
                 "field": "Model",

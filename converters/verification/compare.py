@@ -96,6 +96,8 @@ def _verify(
 
             progress("layers", 0)
             report.layers, report.first_divergence = compare_layers(pair, evidence.worst_feed())
+            if (first_off := report.first_divergence) and report.verdict != "mismatch":
+                report.reason += f" Inside it, layer {first_off.node!r} differs from the source's."
     except ResultFails as failure:
         report.verdict, report.reason = "mismatch", f"{failure}."
     except SourceFails as failure:
@@ -104,6 +106,7 @@ def _verify(
         report.verdict = "not_run"
         report.reason = f"{failure}. Tensors are paired by name: give both files the same names."
     if options.device != "cpu" and report.converted and report.converted.device == "CPU":
+        report.verdict = "replayed" if report.verdict == "verified" else report.verdict
         report.reason += f" It ran on the CPU: no {options.device} GPU could be used for it."
     report.notes += dict.fromkeys(pair.notes if pair else [])
     progress("verify", 1)

@@ -10,7 +10,8 @@ from converters.verification.metrics import Series
 from converters.verification.tasks import Outputs, Task
 
 FP16_SQNR_DB = 25.0
-TASK_SQNR_DB = 6.0  # enough for an output whose task has been scored
+# Enough for an output whose task has been scored. A few boxes test little of a dense head.
+SCORED_SQNR_DB = {"classes": 6.0, "masks": 6.0, "embedding": 6.0, "boxes": 12.0}
 TIES_ONLY_DB = 25.0  # so close that only near ties can have changed a decision
 COLLAPSED_DB = 1.0
 MIN_EQUAL_SHARE = 0.8  # of the values of an integer output
@@ -34,7 +35,7 @@ def judge(
             comparison.note = "compared as a set of boxes"
         elif comparison.passed:
             floor = tasks.CRITERIA["image" if task.view == "image" else "tensor"][1]
-            floor = TASK_SQNR_DB if task.certain and name in scored else floor
+            floor = SCORED_SQNR_DB[task.view] if task.certain and name in scored else floor
             _judge_values(comparison, *series[name], FP16_SQNR_DB if precision == "fp16" else floor)
             if not comparison.passed and len(found) > 1 and _stays_silent(*series[name]):
                 comparison.passed, comparison.varies = True, False

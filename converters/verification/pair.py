@@ -180,6 +180,15 @@ class Pair:
         found = {spec.name: ImageInput.of(spec, self.options) for spec in self.source.inputs}
         return {name: image for name, image in found.items() if image}
 
+    def as_pixels_allow(self, feed: Feed) -> Feed:
+        """The nearest feed that 8-bit images can hold, where the converted model takes those."""
+        if not self.options.image_inputs:
+            return feed
+        pixels = {
+            k: np.rint(image.to_pixels(feed[k])).clip(0, 255) for k, image in self.images.items()
+        }
+        return feed | {name: self.images[name].from_pixels(pixels[name]) for name in pixels}
+
     def converted_feed(self, feed: Feed) -> Feed:
         if self.options.fold_preprocessing:
             feed = feed | {name: image.to_pixels(feed[name]) for name, image in self.images.items()}

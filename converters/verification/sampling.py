@@ -107,7 +107,11 @@ class Sampler:
     def _given(self, index: int, samples: data.Samples | None = None) -> Sample:
         samples = samples or self.given
         assert samples is not None
-        feed, labels, name = samples[index], samples.labels, samples.names[index]
+        feed, labels, name = (
+            self.pair.as_pixels_allow(samples[index]),
+            samples.labels,
+            samples.names[index],
+        )
         try:
             return Sample(name, self.pair.run_source(feed), labels[index] if labels else None, feed)
         except SourceFails as error:
@@ -128,7 +132,9 @@ class Sampler:
         # A quantized result is judged on real data alone: it was never meant for anything else.
         if self.pair.precision in ("fp32", "fp16"):
             for index in range(count, FEWEST):
-                yield from self._attempt([(f"{first.name}, shifted", _shifted(feed, index))])
+                yield from self._attempt(
+                    [(f"{first.name}, shifted", self.pair.as_pixels_allow(_shifted(feed, index)))]
+                )
             if self.seeds.open_sizes():
                 shapes = {name: array.shape for name, array in feed.items()}
                 yield from self._resized(self.seeds.sizes_of(shapes), feed)
@@ -175,7 +181,7 @@ class Sampler:
         """Signed values if the source gives finite results for them, else tame ones."""
         found: list[Sample] = []
         for tame in (False, True):
-            feed = self.seeds.feed(index, sizes, tame)
+            feed = self.pair.as_pixels_allow(self.seeds.feed(index, sizes, tame))
             try:
                 found.append(Sample(f"seeded {index + 1}", self.pair.run_source(feed), None, feed))
             except SourceFails:

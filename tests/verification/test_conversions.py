@@ -47,7 +47,8 @@ def test_every_layer_of_an_int8_file_is_shown_with_its_range(data, tmp_path):
 def test_a_missing_gpu_is_said_in_the_reason(data, tmp_path):
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         pytest.skip("there is a GPU")
-    assert "ran on the CPU" in converters.verify(data[0], data[0], device="nvidia").reason
+    report = converters.verify(data[0], data[0], device="nvidia")
+    assert report.verdict == "replayed" and "ran on the CPU" in report.reason
 
 
 @pytest.mark.parametrize("target", ["litert", "openvino"])

@@ -44,7 +44,7 @@ def test_layer_of_dynamic_size(case, tmp_path):
 
 
 def test_every_layer_has_a_case():
-    elsewhere = {"If", "Loop", "TensorIterator", "AdaptiveMaxPool", "Identity"}
+    elsewhere = {"If", "Loop", "TensorIterator", "AdaptiveMaxPool", "Identity", "RandomUniform"}
     like_bitwise_and = {"BitwiseOr", "BitwiseXor", "BitwiseNot"}
     assert layers.table().keys() - {case[0] for case in CASES} == elsewhere | like_bitwise_and
 
@@ -197,6 +197,19 @@ def test_a_scale_for_each_channel_goes_into_a_depthwise_convolution(tmp_path):
     y = ops.group_convolution(data, kernel, [1, 1], [1, 1], [1, 1], [1, 1])
     hub = assert_read_right(save(ov.Model([y], [x]), tmp_path), seeded(x=IMAGE))
     assert ops_of(hub) == ["Mul", "QuantizeLinear", "DequantizeLinear", "DequantizeLinear", "Conv"]
+
+
+def test_noise_is_drawn_anew_and_state_is_refused(tmp_path):
+    x = parameter("x", (500,))
+    noise = ops.random_uniform(np.array([500]), np.float32(2), np.float32(3), "f32")
+    hub = registry.get("openvino").read(save(ov.Model([x + noise], [x]), tmp_path), Options())
+    running = session.start_literal(hub)
+    first, second = (running.run(None, {"x": np.zeros(500, "f")})[0] for _ in range(2))
+    assert 2 <= first.min() < 2.1 and 2.9 < first.max() <= 3 and (first != second).any()
+    total = ops.read_value(ops.constant(np.zeros(500, "f")), "total") + x
+    model = ov.Model([ops.result(total)], [ops.assign(total, "total")], [x])
+    with pytest.raises(Refusal, match="keeps state between calls"):
+        registry.get("openvino").read(save(model, tmp_path), Options())
 
 
 def test_binarization(tmp_path):

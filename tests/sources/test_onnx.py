@@ -149,6 +149,14 @@ def test_chosen_opset(name, opset, tmp_path):
     assert protos.opset(written) == opset
 
 
+@pytest.mark.parametrize(("was", "opset"), [(17, 11), (13, 9), (9, 18)])
+def test_chosen_opset_of_an_older_source(was, opset, tmp_path):
+    text = """g (float[2,3,4] x) => (float[] y) { a = ReduceMean<axes=[1]>(x)
+        b = ReduceMax<axes=[2]>(x)  s = Add(a, b)  y = Softmax<axis=1>(s) }"""
+    result = write_and_compare(onnx_file(tmp_path, text, was), "onnx", opset=opset)
+    assert protos.opset(onnx.load(result.model)) == opset
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_a_large_model_gets_a_data_file(precision, tmp_path, monkeypatch):
     monkeypatch.setattr(save, "MAX_INLINE_BYTES", 1000)

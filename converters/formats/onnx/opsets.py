@@ -89,7 +89,7 @@ class _Downgrade:
             ):
                 attrs.pop(name)
         since, rule = _RULES.get(op, (0, None))
-        if rule and self.opset < since and (since <= self.was or op == "Split"):
+        if rule and self.opset < since:
             rule(self, node, *node.input, **attrs)
             self.nodes[-1].ClearField("output")
             self.nodes[-1].output.extend(node.output)
@@ -138,14 +138,27 @@ def _axes_attribute(
     d: _Downgrade,
     node: NodeProto,
     x: str,
-    axes: str = "",
+    axes: str | list[int] = "",
     noop_with_empty_axes: int = 0,
     **attrs: Any,
 ) -> None:
-    if noop_with_empty_axes and not d.ints(axes):
+    listed = d.ints(axes) if isinstance(axes, str) else axes
+    if noop_with_empty_axes and not listed:
         d.add("Identity", x)
     else:
-        d.add(node.op_type, x, axes=d.ints(axes), **attrs)
+        d.add(node.op_type, x, axes=listed, **attrs)
+
+
+def _extreme(d: _Downgrade, node: NodeProto, x: str, *axes: Any, **attrs: Any) -> None:
+    """ReduceMax and ReduceMin took no bools before opset 20."""
+    flags = d.number(0, x).dtype == bool
+    numbers = d.add("Cast", x, to=onnx.TensorProto.INT32) if flags else x
+    if d.opset < 18:
+        _axes_attribute(d, node, numbers, *axes, **attrs)
+    else:
+        d.add(node.op_type, numbers, *axes, **attrs)
+    if flags:
+        d.add("Cast", d.nodes[-1].output[0], to=onnx.TensorProto.BOOL)
 
 
 def _split(
@@ -223,15 +236,17 @@ def _hard_swish(d: _Downgrade, node: NodeProto, x: str) -> None:
     d.add("Mul", x, d.add("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 
 
-_REDUCTIONS = ("Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
+_REDUCTIONS = ("Mean", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
 
-# The opset that brought each op's present form, and how to say it before that.
+# The opset that brought each op's present form, and how to say it before that. A rule is reached
+# only where the op changed between the two opsets.
 _RULES: dict[str, tuple[int, Callable[..., None] | None]] = {
     **{f"Reduce{kind}": (18, _axes_attribute) for kind in _REDUCTIONS},
     **dict.fromkeys(("ReduceSum", "Squeeze", "Unsqueeze"), (13, _axes_attribute)),
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), (13, _softmax)),
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), (13, _quantization)),
     **dict.fromkeys(("LessOrEqual", "GreaterOrEqual"), (12, _or_equal)),
+    **dict.fromkeys(("ReduceMax", "ReduceMin"), (20, _extreme)),
     "Split": (18, _split),
     "Gelu": (20, _gelu),
     "HardSwish": (14, _hard_swish),

@@ -40,7 +40,10 @@ class OpenVinoRunner(Runner):
         self._traced: tuple[list[str], ov.InferRequest] | None = None
 
     def run(self, feed: Feed) -> Feed:
-        return self._call(self._default, feed, list(self._ir.outputs))
+        try:
+            return self._call(self._default, feed, list(self._ir.outputs))
+        except RuntimeError as error:
+            raise RuntimeError(ir.cause(error)) from error
 
     def tensor_names(self) -> list[str]:
         """Those that depend on an input."""

@@ -20,8 +20,11 @@ Handler = Callable[..., "Tensor | Sequence[Tensor | None]"]
 
 MAX_FOLDED_ELEMENTS = 1 << 24
 _SMALL = 4096  # larger constants are left to later passes, which need not copy them
-# These keep compressed weights compressed, which evaluating them would not.
-_NEVER_FOLDED = {"Convert", "ConvertLike", "FakeQuantize", "If", "Loop", "TensorIterator"}
+_NEVER_FOLDED = {
+    *("Convert", "ConvertLike", "FakeQuantize"),  # compressed weights are to stay compressed
+    *("RandomUniform", "Multinomial", "ReadValue", "Assign"),  # each call gives another result
+    *("If", "Loop", "TensorIterator"),
+}
 # The shapes and types of a layer's outputs already say what these do.
 _IMPLIED = {"output_type", "index_element_type", "destination_type", "num_classes"}
 _NIBBLES = {"u4": np.arange(16, dtype=np.uint8), "i4": (np.arange(16, dtype=np.int8) ^ 8) - 8}

@@ -88,6 +88,23 @@ def cum_sum(
     return g.CumSum(x, along, exclusive=int(exclusive), reverse=int(reverse))
 
 
+def random_uniform(
+    g: Draft,
+    shape: Tensor,
+    low: Tensor,
+    high: Tensor,
+    *,
+    global_seed: int,
+    op_seed: int,
+    alignment: str = "",
+) -> Tensor:
+    """The same distribution. No other runtime draws the same numbers, whatever the seeds."""
+    start, end = (g.scalar(bound, np.float32) for bound in (low, high))
+    share = g.RandomUniformLike(g.Expand(np.float32(0), g.vector(shape)))
+    y = g.Add(g.Mul(share, g.Sub(end, start)), start)
+    return y if low.dtype.kind == "f" else g.Floor(y)
+
+
 _SAME_NAME = (
     *("Add", "Abs", "Exp", "Log", "Sqrt", "Erf", "Sign", "IsNaN", "Identity"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
@@ -125,4 +142,5 @@ LAYERS: dict[str, Handler] = {
     "Round": round_,
     "Select": select,
     "CumSum": cum_sum,
+    "RandomUniform": random_uniform,
 }

@@ -28,6 +28,7 @@ class TensorOrigin(Record):
     perm: list[int] | None = None
     gain: list[float] | None = None  # the source's tensor times this, along its `gain_axis`
     gain_axis: int | None = None
+    order: list[int] | None = None  # the source's channel at each place of the last axis
 
 
 class Provenance(Record):

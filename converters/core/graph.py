@@ -43,6 +43,7 @@ class Origin(NamedTuple):
     perm: Perm | None = None
     gain: tuple[float, ...] | None = None  # where channels were rescaled: a factor for each
     gain_axis: int | None = None  # in the source's layout
+    order: tuple[int, ...] | None = None  # the source's channel at each place of the last axis
 
 
 @dataclass(eq=False, slots=True)

@@ -73,6 +73,7 @@ def provenance(graph: Graph, names: Names | None = None, precision: str = "fp32"
             perm=list(origin.perm) if origin.perm else None,
             gain=[float(f"{factor:.4g}") for factor in origin.gain] if origin.gain else None,
             gain_axis=origin.gain_axis,
+            order=list(origin.order) if origin.order else None,
         )
         for node in graph.nodes
         for value in node.outputs

@@ -143,7 +143,13 @@ def _reordered(b: Rewriter, node: Node, x: Value, order: Array) -> Value | None:
     if None in parameters:
         return None
     y = b.emit(node.op, x, *parameters, **node.attrs)
-    return y if (np.diff(order) == 1).all() else b.Gather(y, np.argsort(order), axis=3)
+    if (np.diff(order) == 1).all():
+        return y
+    if origin := node.output.origin:
+        y.origin = origin._replace(
+            order=tuple(np.take(origin.order or range(len(order)), order).tolist())
+        )
+    return b.Gather(y, np.argsort(order), axis=3)
 
 
 def _read_runs(b: Rewriter, node: Node, routes: _Routes) -> Value | None:

@@ -50,4 +50,7 @@ class NoSpace(Denied):
 
 def explain(errors: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's findings as sentences, without the values, which may be secrets."""
-    return " ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in errors)
+    return " ".join(
+        f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}."
+        for each in errors
+    )

@@ -4,11 +4,12 @@ from typing import Any
 
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
 
 from converters.options import Options
 from studio.api import jobs, metrics, people, uploads
 from studio.api.common import UserDesk
-from studio.api.replies import EXPECTED, refuse
+from studio.api.replies import EXPECTED, refuse, unanswered
 from studio.service import Studio
 from studio.service.catalog import Catalog
 from studio.service.views import SampleUpload, Target
@@ -19,6 +20,8 @@ def rest_api(studio: Studio) -> FastAPI:
     app = FastAPI(title="Modelport", docs_url=None, redoc_url=None, redirect_slashes=False)
     for error in EXPECTED:
         app.add_exception_handler(error, refuse)
+    app.add_exception_handler(HTTPException, unanswered)
+    app.add_exception_handler(Exception, unanswered)
     app.include_router(uploads.router("model"), prefix="/models")
     app.include_router(uploads.router("data"), prefix="/data")
     app.include_router(jobs.router)

@@ -27,8 +27,16 @@ class Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _is_text(cls, body: Any) -> Any:
-        """JSON can spell half of a character, which could be stored and then never sent back."""
+    def _from_json(cls, body: Any) -> Any:
+        """Whatever its Content-Type, since `curl -d` calls it a form. The guard checks Origin."""
+        if isinstance(body, bytes):
+            try:
+                body = json.loads(body)
+            except (ValueError, RecursionError) as error:
+                raise ValueError(f"it is not JSON ({error})") from error
+        if not isinstance(body, dict):
+            raise ValueError("it must be a JSON object")
+        # JSON can spell half of a character, which could be stored and then never sent back.
         json.dumps(body, ensure_ascii=False, default=str).encode()
         return body
 

@@ -5,6 +5,7 @@ from urllib.parse import urlencode, urlsplit
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -45,7 +46,7 @@ class Guard:
                 scope.setdefault("state", {})["desk"] = desk
                 if path.startswith("/api/"):
                     self._count(desk.user.id)
-            _check_form(connection)
+            app = _bounded(app, connection)
         except EXPECTED as error:
             app = _turn_away(connection, error)
 
@@ -90,18 +91,17 @@ class Guard:
         self._allowances[user_id] = (left - 1, now)
 
 
-def _check_form(connection: HTTPConnection) -> None:
-    """Everything but an upload is read into memory, so it must state a small size."""
+def _bounded(app: ASGIApp, connection: HTTPConnection) -> ASGIApp:
+    """Everything but an upload is read into memory, so it must be small."""
     path = connection.scope["path"]
     if "\0" in path or b"%00" in connection.scope["query_string"]:
         raise Denied("The address holds a NUL character.")
     if path in UPLOADS:
-        return
-    if "transfer-encoding" in connection.headers:
-        raise Denied("This request needs a Content-Length.")
+        return app
     limit = WIDGET_MEGABYTES if path.startswith("/_stcore/upload_file/") else 1
     if int(connection.headers.get("content-length", 0)) > limit << 20:
         raise TooLarge(f"This request may have {limit} MB. Send files to /api/models or /api/data.")
+    return RequestBodyLimitMiddleware(app, limit << 20)  # a body in chunks states no length
 
 
 def _turn_away(connection: HTTPConnection, error: Exception) -> ASGIApp:

@@ -3,7 +3,8 @@
 import logging
 
 from fastapi.exceptions import RequestValidationError
-from starlette.requests import HTTPConnection
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 
 from converters.errors import Refusal
@@ -20,6 +21,9 @@ def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        if first["type"] == "json_invalid":
+            return Denied(f"The body is not JSON, from character {first['loc'][-1]} on. Mend it.")
         return Denied(explain(error.errors()))
     cause = getattr(error, "orig", error)
     if getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL":
@@ -41,3 +45,16 @@ def refuse(_: HTTPConnection, error: Exception) -> Response:
         headers["WWW-Authenticate"] = "Bearer"
     detail = str(refusal).encode(errors="backslashreplace").decode()
     return JSONResponse({"detail": detail}, status_of(refusal), headers)
+
+
+def unanswered(request: Request, error: Exception) -> Response:
+    """For what no route refuses in its own words: a wrong address, or a fault of ours."""
+    if not isinstance(error, HTTPException):
+        detail = "The studio met an error that it did not expect, and its log says why. Try again."
+        return JSONResponse({"detail": detail}, 500)
+    detail = error.detail
+    if error.status_code in (404, 405):
+        detail = (
+            f"There is no {request.method} {request.url.path}. /api/openapi.json lists the calls."
+        )
+    return JSONResponse({"detail": detail}, error.status_code, error.headers)

@@ -16,8 +16,8 @@ from converters.errors import Refusal
 from studio.api.app import rest_api
 from studio.api.guard import WIDGET_MEGABYTES, Guard
 from studio.api.sign_in import setup_link, sign_in_app
-from studio.jobs.attempt import DOCKER_ONLY
 from studio.jobs.worker import running_worker
+from studio.jobs.workplace import DOCKER_ONLY
 from studio.logs import log_to_terminal
 from studio.service import Studio
 from studio.service.uploads import STAGING

@@ -23,8 +23,8 @@ from studio.errors import explain
 GB = 10**9
 
 
-def _most_memory() -> ByteSize:
-    return ByteSize(psutil.virtual_memory().total * 0.75)
+def _memory(share: float) -> ByteSize:
+    return ByteSize(psutil.virtual_memory().total * share)
 
 
 class Settings(BaseSettings):
@@ -48,7 +48,9 @@ class Settings(BaseSettings):
     jobs_per_worker: PositiveInt = 2
     job_seconds: PositiveFloat = 3600
     question_seconds: PositiveFloat = 300  # for the quick lane, which all pages wait on
-    job_memory: ByteSize = Field(default_factory=_most_memory)
+    job_memory: ByteSize = _memory(0.75)
+    min_free_memory: ByteSize = _memory(0.1)  # with less, a machine's jobs run one at a time
+    warm_tensorflow: bool = True  # whether a worker that is in use imports it ahead of a job
     job_cpus: PositiveFloat | None = None
     job_processes: PositiveInt = 1024
     worker_timeout: PositiveFloat = 30  # seconds of silence before a worker's jobs go to others

@@ -1,7 +1,7 @@
 """One try at one job: claim its row, run it in a sandbox, and record the end exactly once.
 
 A worker may freeze, lose its jobs to another and wake up. So each attempt has its own number
-and folder, and every write is on condition that the row still bears that number.
+and folder, and every write is on condition that the row still bears that number and its ticket.
 """
 
 import logging
@@ -10,51 +10,37 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from threading import Event
 from typing import Any, TypeVar
 
 from sqlalchemy import delete, update
 from sqlalchemy.orm import Session
 
 from converters.errors import Refusal
-from studio.errors import NoSpace
+from studio.errors import NoSpace, TooLarge
 from studio.jobs import outcome
 from studio.jobs.outcome import Failure
-from studio.jobs.queue import Queue, cancel
+from studio.jobs.queue import cancel, reset
 from studio.jobs.sandbox import Device, Request
-from studio.jobs.supervisor import Supervisor, Transcript
+from studio.jobs.supervisor import Transcript
 from studio.jobs.tasks import PRELOAD, PRELOAD_TENSORFLOW, TASKS
+from studio.jobs.workplace import NEEDS_DOCKER, Workplace, lacks_isolation
 from studio.store.database import OUTAGES
 from studio.store.files import NO_SPACE
-from studio.store.store import Store
-from studio.store.tables import ACTIVE, Fact, JobRow, LeaseRow, UploadRow
+from studio.store.quotas import check_quota
+from studio.store.tables import ACTIVE, JobRow, LeaseRow, UploadRow, result_folder
 
 log = logging.getLogger(__name__)
 
 MAX_INTERRUPTIONS = 5
-DOCKER_ONLY = "docker_only"  # the fact that a studio beyond loopback sets
-NEEDS_DOCKER = (
-    "This studio listens beyond loopback, so its jobs run only in the Docker sandbox. "
-    "Start every worker with --sandbox docker."
-)
+STOPPED, CROWDED = "stopped", "crowded"  # ends that the worker asks for, and that fail no job
 Value = TypeVar("Value")
 
 
-def lacks_isolation(store: Store, session: Session) -> bool:
-    return store.settings.sandbox != "docker" and session.get(Fact, DOCKER_ONLY) is not None
-
-
-@dataclass
-class Workplace:
-    """What the attempts of one worker share."""
-
-    id: str
-    store: Store
-    queue: Queue
-    supervisor: Supervisor
-    version: str
-    devices: list[Device]
-    stopping: Event
+@dataclass(frozen=True)
+class Result:
+    folder: str
+    size: int
+    verdict: str | None
 
 
 class Attempt:
@@ -66,26 +52,16 @@ class Attempt:
         self.store = worker.store
         self.device: Device | None = None
         self.transcript: Transcript | None = None
+        self.handed_over = False  # by a peer that lacks its toolchain
+        self.made_way = False  # for an earlier job, when memory was short
 
     def run(self) -> None:
-        while (claimed := self._persist(self._claim)) is None:
-            time.sleep(0.5)  # another worker on this host has the GPU
-        if not claimed:
-            return
-        try:
-            ending = self._perform()
-        except Failure as failure:
-            ending = _failed(failure.kind, failure.message)
-        except NoSpace:
-            ending = _failed("disk", NO_SPACE)
-        except Refusal as refusal:
-            ending = _failed("refused", str(refusal))
-        except Exception as error:
-            log.exception("Job %s failed in the worker", self.job_id)
-            ending = _failed("internal", f"The worker could not run the job: {error}. Retry it.")
-        recorded = self._persist(lambda session: self._finish(session, ending))
-        if not recorded and "folder" in ending:
-            self.store.files.remove(ending["folder"])
+        while (claimed := self._persist(self._claim)) is not False:
+            if claimed:
+                self._record(self._ending())
+                if not self.made_way:
+                    return
+            time.sleep(0.5)
 
     def _persist(self, change: Callable[[Session], Value]) -> Value:
         """Make a change, however long the database is away."""
@@ -101,16 +77,19 @@ class Attempt:
                 time.sleep(pause := min(2 * pause, 3))
 
     def _claim(self, session: Session) -> bool | None:
-        """Whether the job is now this attempt's; None while it has to wait for a device."""
-        job = session.get(JobRow, self.job_id)
+        """Whether the job is now this attempt's; None while it waits for memory or a device."""
+        worker, job = self.worker, session.get(JobRow, self.job_id)
         if job is None or job.ticket != self.ticket or job.state not in ACTIVE:
             return False
-        if self.worker.stopping.is_set():
-            self.worker.queue.put_back(session, job)
+        if job.state == "running":  # an earlier claim whose reply was lost
+            session.execute(delete(LeaseRow).filter_by(job=job.id))
+        else:
+            self.handed_over |= job.worker == worker.id
+        if worker.stopping.is_set():
+            worker.queue.put_back(session, job)
             return False
         if failure := self._obstacle(session, job):
-            job.state, job.finished = "failed", time.time()
-            job.failure, job.error = failure.kind, failure.message
+            _fail(job, failure)
             return False
         self.inputs = {}
         for role, key in job.files.items():
@@ -119,10 +98,14 @@ class Attempt:
                 cancel(job, "A model or data that the job needs has been deleted.")
                 return False
             self.inputs[role] = self.store.files.root / stored.folder
-        if job.options.get("device", "cpu") != "cpu" and not self._lease(session, job):
+        if (self.made_way or worker.memory_is_short()) and worker.runs_earlier_job(session, job):
             return None
+        if job.options.get("device", "cpu") != "cpu":
+            self.device = worker.lease_device(session, job)
+            if self.device is None:
+                return None
         job.state, job.attempt, job.started = "running", job.attempt + 1, time.time()
-        job.worker, job.version = self.worker.id, self.worker.version
+        job.worker, job.version = worker.id, worker.version
         job.sandbox = self.store.settings.sandbox
         self.job = job
         return True
@@ -136,85 +119,128 @@ class Attempt:
             )
         if lacks_isolation(self.store, session):
             return Failure("refused", NEEDS_DOCKER)
-        return None
+        return _over_quota(session, job, 1)
 
-    def _lease(self, session: Session, job: JobRow) -> bool:
-        if job.state == "running":  # an earlier claim whose reply was lost
-            session.execute(delete(LeaseRow).filter_by(job=job.id))
-        for device in self.worker.devices:
-            if device.vendor == job.options["device"] and not session.get(LeaseRow, device.id):
-                holder = {"worker": self.worker.id, "job": job.id, "attempt": job.attempt + 1}
-                session.add(LeaseRow(device=device.id, **holder))
-                self.device = device
-                return True
-        return False
+    def _ending(self) -> Result | Failure:
+        try:
+            return self._perform()
+        except Failure as failure:
+            return failure
+        except NoSpace:
+            return Failure("disk", NO_SPACE)
+        except Refusal as refusal:
+            return Failure("refused", str(refusal))
+        except Exception:  # its text may hold the server's paths and addresses
+            log.exception("Job %s failed in the worker", self.job_id)
+            return Failure(
+                "internal", "The worker could not run the job, and its own log says why. Retry it."
+            )
 
-    def _perform(self) -> dict[str, Any]:
+    def _perform(self) -> Result:
         job, files = self.job, self.store.files
         task = TASKS[job.task]
-        arguments = {**job.arguments, "options": job.options}
-        preload = PRELOAD_TENSORFLOW if job.tensorflow else PRELOAD
         self._check_disk()
         with files.staging(self.worker.id) as out, files.log(job.id).open("ab", 0) as log_file:
-            self.transcript = Transcript(log_file)
-            where = f"the {job.sandbox} sandbox" + (
-                f" with {self.device.name}" if self.device else ""
-            )
+            self.transcript = said = Transcript(log_file)
             when = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
-            self.transcript.write(f"Attempt {job.attempt} began at {when}, in {where}.".encode())
-            request = Request(task.function, arguments, self.inputs, out)
+            device = f" with {self.device.name}" if self.device else ""
+            said.note(
+                f"Attempt {job.attempt} began at {when}, in the {job.sandbox} sandbox{device}."
+            )
             size, report = self.worker.supervisor.run(
-                request,
-                preload,
-                self.transcript,
+                Request(task.function, {**job.arguments, "options": job.options}, self.inputs, out),
+                PRELOAD_TENSORFLOW if job.tensorflow else PRELOAD,
+                said,
                 self.device,
-                self._tick,
+                lambda: self._tick(said),
                 "question_seconds" if job.queue == "quick" else "job_seconds",
             )
             verdict = outcome.verdict_of(report) if task.listed else None
-            folder = f"results/{job.id}-{job.attempt}"
+            folder = result_folder(job.id, job.attempt, self.ticket)
             files.publish(out / "result", folder)
-        return {"state": "done", "progress": 1, "folder": folder, "size": size, "verdict": verdict}
+        return Result(folder, size, verdict)
 
     def _check_disk(self) -> None:
         if self.store.files.free() < 0:
             raise NoSpace(NO_SPACE)
 
-    def _tick(self) -> None:
+    def _tick(self, said: Transcript) -> None:
         if self.worker.stopping.is_set():
-            raise Failure("stopped", "")
+            raise Failure(STOPPED, "")
         self._check_disk()
-        mine = update(JobRow).filter_by(id=self.job_id, attempt=self.job.attempt, state="running")
+        mine = update(JobRow).filter_by(
+            id=self.job_id, ticket=self.ticket, attempt=self.job.attempt, state="running"
+        )
         try:
+            if self._in_the_way():
+                said.note("The machine's memory is short. This runs again after earlier jobs.")
+                raise Failure(CROWDED, "")
             still_mine = self.store.db.execute(mine.values(self._progress()))
         except OUTAGES:
             return  # the work goes on; its end waits for the database
         if not still_mine:
-            raise Failure("stopped", "")
+            raise Failure(STOPPED, "")
+
+    def _in_the_way(self) -> bool:
+        if not self.worker.memory_is_short():
+            return False
+        with self.store.db.read() as session:
+            return self.worker.runs_earlier_job(session, self.job)
 
     def _progress(self) -> dict[str, Any]:
         said = self.transcript
         return {"stage": said.stage, "progress": said.done, "stages": said.stages()} if said else {}
 
-    def _finish(self, session: Session, ending: dict[str, Any]) -> bool:
-        session.execute(delete(LeaseRow).filter_by(job=self.job_id, attempt=self.job.attempt))
+    def _record(self, ending: Result | Failure) -> None:
+        failure = ending if isinstance(ending, Failure) else None
+        self.made_way = failure is not None and failure.kind == CROWDED
+        lacking = set()
+        if failure and failure.kind == "refused" and not (self.handed_over or self.device):
+            lacking = self.worker.lacks(failure.message)
+        kept = self._persist(lambda session: self._finish(session, ending, lacking))
+        if isinstance(ending, Result) and not kept:
+            self.store.files.remove(ending.folder)
+
+    def _finish(self, session: Session, ending: Result | Failure, lacking: set[str]) -> bool:
+        """Whether the job has this attempt's result."""
+        worker, attempt = self.worker, self.job.attempt
+        session.execute(
+            delete(LeaseRow).filter_by(worker=worker.id, job=self.job_id, attempt=attempt)
+        )
         job = session.get(JobRow, self.job_id)
-        if job is None or job.attempt != self.job.attempt:
+        if job is None or (job.ticket, job.attempt) != (self.ticket, attempt):
             return False
         if job.state != "running":  # cancelled; or recorded already, and the reply was lost
             return job.state == "done"
-        if ending.get("failure") == "stopped":
-            self.worker.queue.put_back(session, job)
-            return False
-        for name, value in {**self._progress(), **ending, "finished": time.time()}.items():
+        for name, value in self._progress().items():
             setattr(job, name, value)
-        return True
+        if isinstance(ending, Result):
+            ending = _over_quota(session, job, ending.size) or ending
+        if isinstance(ending, Result):
+            job.state, job.progress, job.finished = "done", 1, time.time()
+            job.folder, job.size, job.verdict = ending.folder, ending.size, ending.verdict
+        elif ending.kind == CROWDED:
+            reset(job)
+        elif ending.kind == STOPPED:
+            worker.queue.put_back(session, job)
+        elif lacking and (peer := worker.peer_with(session, lacking | {job.target or ""})):
+            worker.queue.put_back(session, job, peer)
+        else:
+            _fail(job, ending)
+        return job.state == "done"
 
 
-def _failed(kind: str, message: str) -> dict[str, Any]:
+def _over_quota(session: Session, job: JobRow, more: int) -> Failure | None:
+    """Answers to questions do not count, so that a full account can still open its results."""
+    try:
+        if job.listed:
+            check_quota(session, job.owner_id, more)
+    except TooLarge as refusal:
+        return Failure("quota", f"{refusal} Then retry the job.")
+    return None
+
+
+def _fail(job: JobRow, failure: Failure) -> None:
+    job.state, job.failure, job.finished = "failed", failure.kind, time.time()
     # PostgreSQL stores no NUL, and a model's names may hold one.
-    return {
-        "state": "failed",
-        "failure": kind,
-        "error": message.replace("\0", "\N{REPLACEMENT CHARACTER}"),
-    }
+    job.error = failure.message.replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -22,6 +22,7 @@ from typing import Any
 from converters.errors import Refusal
 
 MARK = "\x1emodelport:"
+MAX_MESSAGE = 40_000  # characters; as JSON they must fit the longest line that a worker reads
 OPTION_ROLE = "option_"  # the role `option_inputs` is the file for the option `inputs`
 
 
@@ -41,12 +42,19 @@ def run() -> int:
         _perform(request)
     except Exception as error:  # noqa: BLE001  (every failure becomes the job's message)
         failure, message = _describe(error)
-        for folder in (*request["inputs"].values(), request["out"]):
-            message = message.replace(f"{folder}/", "").replace(folder, "the upload")
-        _send(failure=failure, message=message[:50_000])
+        folders = [*request["inputs"].values(), request["out"]]
+        message = without_folders(message, folders)[:MAX_MESSAGE]
+        _send(failure=failure, message=message.encode(errors="backslashreplace").decode())
         return 2
     _send(finished=True)
     return 0
+
+
+def without_folders(text: str, folders: Sequence[str]) -> str:
+    """Runtimes quote whole paths, and where the server keeps its files is no user's business."""
+    for folder in folders:
+        text = text.replace(f"{folder}/", "").replace(folder, "the upload")
+    return text
 
 
 def _perform(request: dict[str, Any]) -> None:

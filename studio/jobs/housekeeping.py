@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import delete, select
 
-from studio.jobs.queue import Queue, reset
+from studio.jobs.queue import Queue
 from studio.store.store import Store
 from studio.store.tables import (
     ACTIVE,
@@ -15,6 +15,7 @@ from studio.store.tables import (
     LeaseRow,
     SignInRow,
     UploadRow,
+    result_folder,
 )
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,18 @@ DAY = 24 * HOUR
 BATCH = 500
 
 
-def release(store: Store, worker_id: str) -> None:
+def release(store: Store, queue: Queue, worker_id: str) -> None:
     """Free the jobs, devices and scratch files of a worker that is not running."""
     with store.db.write() as session:
-        for job in session.scalars(select(JobRow).filter_by(worker=worker_id, state="running")):
+        for job in session.scalars(
+            select(JobRow).filter_by(worker=worker_id, state="queued")
+        ).all():
+            queue.put_back(session, job)
+        for job in session.scalars(
+            select(JobRow).filter_by(worker=worker_id, state="running")
+        ).all():
             log.warning("Job %s goes back to the queue: %s did not finish it", job.id, worker_id)
-            reset(job)
+            queue.put_back(session, job)
             job.interruptions += 1
         session.execute(delete(LeaseRow).filter_by(worker=worker_id))
     store.files.clear_staging(worker_id)
@@ -77,8 +84,9 @@ def remove_orphans(store: Store, now: float) -> None:
     found = [*store.files.stored(), *logs]
     with store.db.read() as session:
         known = {f"uploads/{key}" for key in session.scalars(select(UploadRow.id))}
-        for job in session.execute(select(JobRow.id, JobRow.folder, JobRow.attempt)):
-            known |= {f"logs/{job.id}", job.folder or f"results/{job.id}-{job.attempt}"}
+        jobs = select(JobRow.id, JobRow.folder, JobRow.attempt, JobRow.ticket)
+        for key, folder, attempt, ticket in session.execute(jobs):
+            known |= {f"logs/{key}", folder or result_folder(key, attempt, ticket)}
     for name in set(found) - known:
         path = root / name
         if path.exists() and path.stat().st_ctime < now - HOUR:

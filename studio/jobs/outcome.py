@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from converters.report import REPORT_FILE, Report
+from studio.jobs.guest import without_folders
 from studio.jobs.sandbox import Exit
 from studio.settings import Settings
-from studio.store.files import NO_SPACE
+from studio.store.files import NO_SPACE, is_plain_name
 
 MAX_REPORT = 64 << 20
 MAX_FILES = 20_000
@@ -21,7 +23,7 @@ MAX_FILES = 20_000
 
 @dataclass
 class Failure(Exception):
-    kind: str  # one of `Job.failure`, or "stopped" where the worker itself asked for the end
+    kind: str  # one of `Job.failure`, or why the worker itself asked for the end
     message: str
 
 
@@ -76,15 +78,19 @@ def crashed(exit: Exit, stage: str | None, settings: Settings) -> Failure:
     )
 
 
-def check_result(folder: Path, settings: Settings) -> tuple[int, Any]:
-    """The size and the report of a result, once it is known to be only plain files, and few."""
+def check_result(folder: Path, settings: Settings, hidden: Sequence[str]) -> tuple[int, Any]:
+    """The size and the report of a result, once it is known to be only plain files, and few.
+
+    The report loses the paths of the `hidden` folders.
+    """
     size = count = 0
     pending = [folder]
     try:
         while pending:
             path = pending.pop()
             info = path.lstat()
-            path.name.encode()  # a name that is not text could not be shown or zipped
+            if not is_plain_name(path.relative_to(folder.parent)):
+                raise ValueError(f"{path.name!r} is nested too deeply, or is no safe name")
             if stat.S_ISDIR(info.st_mode):
                 path.chmod(0o755)
                 pending += [path / name for name in os.listdir(path)]  # noqa: PTH208
@@ -96,9 +102,11 @@ def check_result(folder: Path, settings: Settings) -> tuple[int, Any]:
             count += 1
             if count > MAX_FILES or size > settings.max_result:
                 raise ValueError("it is over MODELPORT_MAX_RESULT, or has too many files")
-        if (folder / REPORT_FILE).stat().st_size > MAX_REPORT:
+        report = folder / REPORT_FILE
+        if (written := report.stat().st_size) > MAX_REPORT:
             raise ValueError("its report is too large")
-        return size, from_json((folder / REPORT_FILE).read_bytes())
+        text = without_folders(report.read_bytes().decode(), hidden)
+        return size - written + report.write_bytes(text.encode()), from_json(text)
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise Failure("internal", f"The job's result was discarded: {cause}.") from error

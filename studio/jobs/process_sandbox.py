@@ -41,6 +41,8 @@ class ProcessSandbox(Sandbox):
     def version(self) -> str:
         digest = hashlib.sha256()
         installed = [entry.name for place in sys.path for entry in Path(place).glob("*.dist-info")]
+        # A compiler that is installed later changes results too.
+        installed += [entry.name for place in os.get_exec_path() for entry in Path(place).glob("*")]
         digest.update(json.dumps([sys.version, sorted(installed)]).encode())
         for path in sorted(Path(converters.__file__).parent.rglob("*")):
             if path.is_file() and path.suffix != ".pyc":
@@ -49,6 +51,13 @@ class ProcessSandbox(Sandbox):
 
     def devices(self) -> list[Device]:
         return gpus.discover()
+
+    def forget(self, preload: Sequence[str]) -> None:
+        with self._lock:
+            nursery = self._nurseries.pop(tuple(preload), None)
+        if nursery:
+            nursery.requests.close()  # it forks the boxes that it was asked for, then ends
+            nursery.process.wait()
 
     def close(self) -> None:
         for nursery in self._nurseries.values():

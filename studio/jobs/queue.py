@@ -27,28 +27,39 @@ class Queue:
         )
 
     def add(self, session: Session, job: JobRow) -> None:
-        """Owners take turns: a job goes one turn after its owner's last, or else to the front."""
-        waiting = (JobRow.queue == job.queue, JobRow.id != job.id)
-        front = select(func.min(JobRow.turn)).where(JobRow.state == "queued", *waiting)
-        own = select(func.max(JobRow.turn)).where(
-            JobRow.state.in_(ACTIVE), JobRow.owner_id == job.owner_id, *waiting
+        """Owners take turns: a job goes one after its owner's last waiting one, or to the front.
+
+        Running jobs do not count, since turns begin again at 1 whenever no job waits.
+        """
+        waiting = (
+            JobRow.state == "queued",
+            JobRow.queue == job.queue,
+            JobRow.worker.is_(None),
+            JobRow.id != job.id,
         )
+        front = select(func.min(JobRow.turn)).where(*waiting)
+        own = select(func.max(JobRow.turn)).where(JobRow.owner_id == job.owner_id, *waiting)
         job.turn = max(session.scalar(front) or 1, (session.scalar(own) or 0) + 1)
         job.interruptions = 0
         self.put_back(session, job)
 
-    def put_back(self, session: Session, job: JobRow) -> None:
-        """Queue a job at the turn that it has. Any earlier workflow for it is now void."""
+    def put_back(self, session: Session, job: JobRow, worker: str | None = None) -> None:
+        """Queue a job at its turn, for one worker or for any. Its earlier workflow is now void."""
         reset(job)
-        job.ticket = new_id()
+        job.ticket, job.worker = new_id(), worker
         options: EnqueueOptions = {
             "workflow_name": WORKFLOW,
             "workflow_id": job.ticket,
-            "queue_name": job.queue,
+            "queue_name": own_queue(worker, job.queue) if worker else job.queue,
             "priority": job.turn,
             "app_version": WORKFLOW_VERSION,
         }
         self.client.enqueue_in_transaction(session, options, job.id, job.ticket)
+
+
+def own_queue(worker: str, lane: str) -> str:
+    """Where a worker gets the jobs for which a peer lacks the toolchain."""
+    return f"{lane}@{worker}"
 
 
 def reset(job: JobRow) -> None:

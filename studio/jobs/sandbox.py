@@ -90,5 +90,8 @@ class Sandbox(ABC):
     def sweep(self, dead: Sequence[str]) -> None:  # noqa: B027
         """Remove the boxes that these workers left. At start-up, a worker names itself."""
 
+    def forget(self, preload: Sequence[str]) -> None:  # noqa: B027
+        """Free whatever is kept to start such boxes quickly. Running ones go on."""
+
     def close(self) -> None:  # noqa: B027
         """The worker is stopping, and has closed its boxes."""

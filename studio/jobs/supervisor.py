@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from studio.jobs import outcome
-from studio.jobs.guest import MARK
+from studio.jobs.guest import MARK, without_folders
 from studio.jobs.sandbox import Box, Device, Exit, Request, Sandbox
 from studio.settings import Settings
 
@@ -44,6 +44,7 @@ class Transcript:
     done: float = 0
     last_word: _Event | None = None
     logged: int = 0
+    folders: list[str] = field(default_factory=list)  # the server's, which stay out of the log
 
     @property
     def stage(self) -> str | None:
@@ -60,27 +61,30 @@ class Transcript:
         for line in _lines(output):
             text, marked, event = line.partition(MARK.encode())
             if text or not marked:
-                self.write(text)
+                self._write(text)
             if marked:
                 self._hear(event)
 
-    def write(self, line: bytes) -> None:
+    def note(self, text: str) -> None:
         if self.logged < MAX_LOG:
-            self.logged += self.log.write(line + b"\n")
+            self.logged += self.log.write(text.encode() + b"\n")
             if self.logged >= MAX_LOG:
                 self.log.write(b"The log is too long. The rest is left out.\n")
+
+    def _write(self, line: bytes) -> None:
+        self.note(without_folders(line.decode(errors="replace"), self.folders))
 
     def _hear(self, line: bytes) -> None:
         try:
             event = _Event.model_validate_json(line)
         except ValidationError:
-            return self.write(line)
+            return self._write(line)
         if event.stage is None:
             self.last_word = event
             return
         if event.stage != self.stage and len(self.began) < MAX_STAGES:
             self.began.append((event.stage, time.monotonic()))
-            self.write(f"Stage: {event.stage}".encode())
+            self.note(f"Stage: {event.stage}")
         self.done = min(max(event.done, 0), 1)
 
 
@@ -103,11 +107,21 @@ class Supervisor:
         self._spares: dict[tuple[str, ...], deque[Box]] = defaultdict(deque)
         self._starter = ThreadPoolExecutor(1, "spares")
         self._closed = threading.Event()
+        self._used = time.monotonic()
 
     def start_ahead(self, preload: tuple[str, ...]) -> None:
         """Have boxes with these imports waiting, from now on."""
         if not self._closed.is_set():
             self._starter.submit(self._refill, preload)
+
+    def retire(self, preload: tuple[str, ...]) -> None:
+        """Have none waiting, until the next task that needs one."""
+        if not self._closed.is_set():
+            self._starter.submit(self._empty, preload)
+
+    def idle_seconds(self) -> float:
+        """The time since a task was last seen running."""
+        return time.monotonic() - self._used
 
     def run(
         self,
@@ -120,7 +134,9 @@ class Supervisor:
     ) -> tuple[int, Any]:
         """The size and report of `request.out / "result"`. `on_tick` may raise a `Failure` too."""
         seconds = getattr(self._settings, limit)
-        deadline = time.monotonic() + seconds
+        self._used = time.monotonic()
+        deadline = self._used + seconds
+        transcript.folders = [str(folder) for folder in (*request.inputs.values(), request.out)]
         with (
             closing(self._begin(request, preload, device)) as box,
             ThreadPoolExecutor(1, "box") as listener,
@@ -128,7 +144,8 @@ class Supervisor:
             ending = listener.submit(_listen, box, transcript)
             try:
                 while not wait([ending], TICK).done:
-                    if time.monotonic() > deadline:
+                    self._used = time.monotonic()
+                    if self._used > deadline:
                         raise outcome.out_of_time(seconds, limit)
                     on_tick()
             except BaseException:
@@ -140,7 +157,7 @@ class Supervisor:
             if exit.code != 0 or not (word and word.finished):
                 raise outcome.crashed(exit, transcript.stage, self._settings)
             box.collect(request.out)
-        return outcome.check_result(request.out / "result", self._settings)
+        return outcome.check_result(request.out / "result", self._settings, transcript.folders)
 
     def close(self) -> None:
         self._closed.set()
@@ -171,6 +188,11 @@ class Supervisor:
             return self._spares[preload].popleft()
         except IndexError:
             return None
+
+    def _empty(self, preload: tuple[str, ...]) -> None:
+        while spare := self._take(preload):
+            spare.close()
+        self.sandbox.forget(preload)
 
     def _refill(self, preload: tuple[str, ...]) -> None:
         try:

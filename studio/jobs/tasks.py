@@ -6,12 +6,13 @@ The guest calls the function with those of these names that it takes: `out` (an 
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import NonNegativeInt, PositiveInt
 
 # Each lane is a queue of its own, so that a quick question never waits behind a conversion.
 Lane = Literal["convert", "study", "quick"]
+LANES = get_args(Lane)
 
 
 @dataclass(frozen=True)

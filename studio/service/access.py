@@ -9,11 +9,12 @@ from typing import TypeVar
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
-from studio.errors import Forbidden, NotFound, TooLarge
+from studio.errors import Forbidden, NotFound
 from studio.jobs.queue import Queue
 from studio.service.views import Usage, User
+from studio.store.quotas import quota_of, stored_bytes
 from studio.store.store import Store
-from studio.store.tables import ACTIVE, JobRow, UploadRow, UserRow, is_id
+from studio.store.tables import ACTIVE, JobRow, UploadRow, is_id
 
 Stored = TypeVar("Stored", UploadRow, JobRow)
 
@@ -48,26 +49,16 @@ class Access:
         return row
 
     def usage(self, session: Session, user_id: str) -> Usage:
-        uploads = select(func.sum(UploadRow.size)).filter_by(owner_id=user_id)
-        results = select(JobRow.folder, JobRow.size).filter_by(owner_id=user_id, listed=True)
-        folders = results.distinct().subquery()
-        sums = (session.scalar(uploads), session.scalar(select(func.sum(folders.c.size))))
-        active = select(func.count()).where(JobRow.owner_id == user_id, JobRow.state.in_(ACTIVE))
-        own_quota = session.scalar(select(UserRow.quota).filter_by(id=user_id))
-        quota = self.store.settings.quota if own_quota is None else own_quota
         return Usage(
-            stored=sum(int(size or 0) for size in sums),
-            quota=quota if self.sign_in else None,
-            active_jobs=session.scalar(active) or 0,
+            stored=stored_bytes(session, user_id),
+            quota=quota_of(session, user_id),
+            active_jobs=active_jobs(session, user_id),
         )
 
 
-def check_quota(usage: Usage, more: int) -> None:
-    if usage.quota is not None and usage.stored + more > usage.quota:
-        raise TooLarge(
-            f"This would pass your quota: you use {usage.stored / 1e6:,.1f} MB of "
-            f"{usage.quota / 1e6:,.1f} MB. Delete models or results, or ask an admin for more."
-        )
+def active_jobs(session: Session, user_id: str) -> int:
+    active = select(func.count()).where(JobRow.owner_id == user_id, JobRow.state.in_(ACTIVE))
+    return session.scalar(active) or 0
 
 
 def not_found(noun: str, key: str) -> NotFound:

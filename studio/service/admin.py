@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from studio.errors import Conflict, Denied, Forbidden, NotFound
 from studio.jobs.queue import cancel
-from studio.service import people
+from studio.service import deletion, people
 from studio.service.access import Access, not_found
 from studio.service.views import Account, QueueEntry, User, Worker
 from studio.store.tables import ACTIVE, JobRow, LeaseRow, UploadRow, UserRow, WorkerRow
@@ -65,7 +65,7 @@ class Admin:
                 *session.scalars(select(JobRow).filter_by(owner_id=user_id)),
                 *session.scalars(select(UploadRow).filter_by(owner_id=user_id)),
             ]
-            self._store.delete(session, owned, also=user)
+            deletion.delete(self._store, session, owned, also=user)
 
     def workers(self) -> list[Worker]:
         with self._db.read() as session:

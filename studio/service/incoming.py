@@ -3,18 +3,16 @@
 import errno
 import hashlib
 import json
-import unicodedata
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from converters.intake import is_litter
 from studio.errors import Denied, NoSpace, TooLarge
-from studio.service.access import check_quota
 from studio.service.views import Usage
-from studio.store.files import NO_SPACE
+from studio.store.files import NO_SPACE, is_plain_name
+from studio.store.quotas import check_fits
 from studio.store.store import Store
 
-MAX_DEPTH = 32
 _MODEL_SUFFIXES = (".onnx", ".xml", ".tflite", ".keras", ".h5", ".hdf5", ".pb")
 
 
@@ -34,7 +32,7 @@ class Incoming:
                 f"The upload is over the limit of {limit.human_readable(True, ' ')}. "
                 "An admin can raise MODELPORT_MAX_UPLOAD."
             )
-        check_quota(self._usage, self.size + more)
+        check_fits(self._usage.stored, self.size + more, self._usage.quota)
         if more > self._store.files.free():
             raise NoSpace(NO_SPACE)
 
@@ -86,8 +84,7 @@ class Incoming:
 def _relative(name: str) -> PurePosixPath:
     """Folders are kept, since a SavedModel needs them. No name can lead out of the upload."""
     path = PurePosixPath(name.replace("\\", "/").lstrip("/"))
-    unprintable = any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
-    if unprintable or ".." in path.parts or not 0 < len(path.parts) <= MAX_DEPTH:
+    if not is_plain_name(path):
         raise Denied(
             f"{name[:200]!r} cannot be a file's name: it is empty, leads out of its folder, is "
             "nested too deeply or holds control characters. Rename the file."

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Text, cast, func, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from converters.recipe import PATH_OPTIONS
 from studio.errors import Conflict
 from studio.jobs.queue import cancel
 from studio.jobs.tasks import TASKS
-from studio.service import orders
+from studio.service import deletion, orders
 from studio.service.access import Access
 from studio.service.views import File, Job, Page
 from studio.store.tables import ACTIVE, JobRow, UploadRow
@@ -112,7 +112,7 @@ class Jobs:
         return path.read_text("utf-8", errors="replace") if path.exists() else ""
 
     def folder(self, job_id: str) -> Path:
-        return self._store.files.root / _folder(self._row(job_id))
+        return self._store.files.folder(_folder(self._row(job_id)))
 
     def files(self, job_id: str) -> Sequence[File]:
         listing = self._store.files.listing(_folder(self._row(job_id)))
@@ -152,12 +152,7 @@ class Jobs:
         """Also stops it, and removes the answers that were computed from its result."""
         with self._store.db.write() as session:
             row = self._access.to_change(session, JobRow, job_id)
-            users = session.scalars(
-                select(JobRow).where(cast(JobRow.files, Text).contains(row.id))
-            ).all()
-            for job in users:
-                cancel(job, "A result that this job needs was deleted before it finished.")
-            self._store.delete(session, [row, *(job for job in users if not job.listed)])
+            deletion.delete(self._store, session, [row])
 
     def _of_result(
         self, session: Session, job_id: str, task: str

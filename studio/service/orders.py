@@ -15,9 +15,10 @@ from converters.recipe import PATH_OPTIONS, parse_options
 from studio.errors import Conflict, Denied, NoSpace, NotFound, TooMany, explain
 from studio.jobs.guest import OPTION_ROLE
 from studio.jobs.tasks import TASKS, TENSORFLOW_TARGETS, Task
-from studio.service.access import Access, check_quota, not_found
+from studio.service.access import Access, active_jobs, not_found
 from studio.service.catalog import unavailable
 from studio.store.files import NO_SPACE
+from studio.store.quotas import check_quota
 from studio.store.tables import ACTIVE, JobRow, UploadRow, is_id, new_id
 
 QUICK_SIZE = 500_000_000  # no question about a larger model is quick
@@ -37,9 +38,7 @@ def place(
     """The queued job, or one that an earlier result has already answered."""
     job = _describe(access, session, name, files, options, arguments)
     if key is not None:  # a client that lost our reply sends the same key, and gets the same job
-        job.id = hashlib.sha256(json.dumps([access.user.id, key]).encode()).hexdigest()[
-            : len(job.id)
-        ]
+        job.id = _digest([access.user.id, key])[: len(job.id)]
         if first := session.get(JobRow, job.id):
             if first.fingerprint != job.fingerprint:
                 raise Conflict("This Idempotency-Key was used for another request. Make a new one.")
@@ -48,6 +47,9 @@ def place(
     if earlier and not job.listed:
         return earlier
     if earlier:
+        held = select(JobRow.id).filter_by(owner_id=job.owner_id, folder=earlier.folder)
+        if session.scalar(held.limit(1)) is None:
+            check_quota(session, job.owner_id, earlier.size)
         for column in ("folder", "size", "verdict", "version", "sandbox", "state", "progress"):
             setattr(job, column, getattr(earlier, column))
         job.reused_from = earlier.id
@@ -74,11 +76,11 @@ def check_room(access: Access, session: Session, job: JobRow) -> None:
         raise Conflict(lack)
     if store.files.free() < 0:
         raise NoSpace(NO_SPACE)
-    usage, limit = access.usage(session, access.user.id), store.settings.max_active_jobs
     if job.listed:
-        check_quota(usage, 1)
+        check_quota(session, job.owner_id, 1)
+    limit = store.settings.max_active_jobs
     # Some room is kept for questions, so that pages work while a user's batch fills the queue.
-    if usage.active_jobs >= limit + (0 if job.listed else 20):
+    if active_jobs(session, job.owner_id) >= limit + (0 if job.listed else 20):
         raise TooMany(f"You have {limit} unfinished jobs. Wait for some, or cancel them.", 10)
 
 
@@ -131,10 +133,14 @@ def _describe(
         files=files,
         tensorflow=options.target in TENSORFLOW_TARGETS
         or any(row.tensorflow for row in stored.values()),
-        fingerprint=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest(),
+        fingerprint=_digest(identity),
         queue=_queue(task, options.device, source.size),
         sandbox=access.store.settings.sandbox,
     )
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def _queue(task: Task, device: str, size: int) -> str:
@@ -173,6 +179,8 @@ def _earlier(access: Access, session: Session, job: JobRow) -> JobRow | None:
     """The same task, contents and options, by the versions now running, that this user may see."""
     versions = [worker.version for worker in access.store.live_workers(session)]
     usable = (JobRow.state == "done") & JobRow.version.in_(versions)
+    if job.listed and job.options.get("device", "cpu") != "cpu":
+        usable &= JobRow.verdict == "verified"  # any other may have come from a broken driver
     if not job.listed:  # a page asks again on every redraw
         recent = JobRow.finished > time.time() - FAILURE_MEMORY
         usable |= JobRow.state.in_(ACTIVE) | ((JobRow.state == "failed") & recent)

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from studio.errors import Conflict, Denied, Forbidden, SignInNeeded, TooMany
 from studio.service.views import User
+from studio.store.quotas import has_accounts
 from studio.store.store import Store
 from studio.store.tables import CredentialRow, SignInRow, UserRow
 
@@ -25,7 +26,6 @@ PER_NAME_AND_ADDRESS, PER_ADDRESS, PER_NAME = 5, 50, 100
 
 _HASHER = PasswordHasher()
 _HASHING = threading.BoundedSemaphore(4)  # each hash takes 64 MB
-_HAS_ACCOUNT = UserRow.password_hash.is_not(None) | UserRow.oidc_subject.is_not(None)
 
 
 def hash_password(password: str) -> str:
@@ -33,10 +33,6 @@ def hash_password(password: str) -> str:
         raise Denied(f"A password needs {MIN_PASSWORD} to 1024 characters. A few words will do.")
     with _HASHING:
         return _HASHER.hash(password)
-
-
-def has_accounts(session: Session) -> bool:
-    return session.scalar(select(UserRow.id).where(_HAS_ACCOUNT).limit(1)) is not None
 
 
 def add_user(session: Session, name: str, password_hash: str | None, admin: bool) -> UserRow:

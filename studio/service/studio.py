@@ -13,7 +13,9 @@ from studio.service.jobs import Jobs
 from studio.service.people import People
 from studio.service.uploads import Uploads
 from studio.service.views import User
+from studio.store.quotas import DEFAULT_QUOTA
 from studio.store.store import Store
+from studio.store.tables import Fact
 
 SESSION_COOKIE = "modelport_session"
 
@@ -40,6 +42,8 @@ class Studio:
         self.queue = Queue(store)
         self.people = People(store)
         settings = self.settings
+        with store.db.write() as session:
+            session.merge(Fact(name=DEFAULT_QUOTA, value=str(int(settings.quota))))
         if settings.admin_password and not self.people.any():
             self.people.create_first(
                 settings.admin_name, settings.admin_password.get_secret_value()

@@ -8,15 +8,16 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
-from sqlalchemy import Text, cast, func, select
+from sqlalchemy import func, select
 
 from converters.recipe import PATH_OPTIONS
 from studio.errors import Denied, NotFound
-from studio.jobs.queue import cancel
 from studio.jobs.tasks import TENSORFLOW_SUFFIXES
-from studio.service.access import Access, check_quota
+from studio.service import deletion
+from studio.service.access import Access
 from studio.service.incoming import Incoming
 from studio.service.views import File, Page, SampleUpload, Upload
+from studio.store.quotas import check_quota
 from studio.store.tables import JobRow, UploadRow, new_id
 
 Kind = Literal["model", "data"]
@@ -57,7 +58,7 @@ class Uploads:
         self._store.files.publish(incoming.folder, row.folder)
         try:
             with self._store.db.write() as session:
-                check_quota(self._access.usage(session, row.owner_id), row.size)
+                check_quota(session, row.owner_id, row.size)
                 session.add(row)
         except Denied:  # other uploads of this user ended first
             self._store.files.remove(row.folder)
@@ -122,16 +123,10 @@ class Uploads:
         """Jobs that still need it are cancelled. With `results`, its owner's results go too."""
         with self._store.db.write() as session:
             row = self._access.to_change(session, UploadRow, upload_id)
-            gone: list[JobRow | UploadRow] = [row]
-            for job in session.scalars(
-                select(JobRow).where(cast(JobRow.files, Text).contains(row.id))
-            ):
-                cancel(job, f"{row.name!r} was deleted before this job finished.")
-                if not job.listed or (
-                    results and job.model == row.id and job.owner_id == row.owner_id
-                ):
-                    gone.append(job)
-            self._store.delete(session, gone)
+            made = select(JobRow).filter_by(model=row.id, owner_id=row.owner_id)
+            deletion.delete(
+                self._store, session, [row, *(session.scalars(made) if results else ())]
+            )
 
     def _row(self, upload_id: str) -> UploadRow:
         with self._store.db.read() as session:

@@ -96,7 +96,7 @@ class Job(View):
     stage: str | None
     progress: float  # the share of the current stage that is done
     stages: list[Stage]
-    failure: Literal["refused", "crash", "memory", "time", "disk", "internal"] | None
+    failure: Literal["refused", "crash", "memory", "time", "disk", "quota", "internal"] | None
     error: str | None  # why it failed or was cancelled
     sandbox: str
     worker: str | None

@@ -1,6 +1,7 @@
 """One tar file with the database's rows and the stored files, made while the studio runs.
 
 Rows are JSON, so a backup of SQLite can be restored into PostgreSQL, and the other way round.
+They bear the revision of their tables, and a restore takes them through every migration since.
 """
 
 import io
@@ -16,13 +17,15 @@ from sqlalchemy.orm import Session
 
 from converters.errors import Refusal
 from studio.settings import Settings
-from studio.store.files import unpack_entry
+from studio.store.database import upgrade
+from studio.store.files import is_disk_full, unpack_entry
 from studio.store.store import MARKER, Store
 from studio.store.tables import ACTIVE, Row
 
 MANIFEST = "rows.json"
 FOLDERS = ("uploads", "results", "logs")
 TABLES = ("users", "credentials", "uploads", "jobs")  # parents first
+Rows = list[dict[str, Any]]
 
 
 def backup(settings: Settings, file: Path) -> None:
@@ -37,7 +40,7 @@ def backup(settings: Settings, file: Path) -> None:
             tempfile.TemporaryDirectory(prefix=".backup-", dir=file.parent) as draft,
             tempfile.NamedTemporaryFile(dir=draft, delete=False) as stream,
         ):
-            with tarfile.open(fileobj=stream, mode="w") as archive:
+            with tarfile.open(fileobj=stream, mode="w", dereference=True) as archive:
                 _fill(archive, store)
             stream.flush()
             os.fsync(stream.fileno())
@@ -55,7 +58,6 @@ def restore(settings: Settings, file: Path) -> None:
     with lock, store.files.staging("restore") as staged:
         with store.db.read() as session:
             _check_empty(session)
-            revision = _revision(session)
         for top in FOLDERS:
             (staged / top).mkdir()
         try:
@@ -63,13 +65,11 @@ def restore(settings: Settings, file: Path) -> None:
                 for entry in archive:
                     unpack_entry(archive, entry, staged)
             manifest = json.loads((staged / MANIFEST).read_bytes())
-        except (OSError, tarfile.TarError, ValueError) as error:
+            rows = _migrated(manifest["revision"], manifest["rows"], staged / "rows.db")
+        except (OSError, tarfile.TarError, ValueError, KeyError) as error:
+            if is_disk_full(error):
+                raise
             raise Refusal(f"{file} was not restored: it is no whole backup ({error}).") from error
-        if manifest["revision"] != revision:
-            raise Refusal(
-                f"{file} has the database's version {manifest['revision']}, and this Modelport has "
-                f"{revision}. Restore it with the release that made it, then upgrade."
-            )
         for top in FOLDERS:
             for path in (staged / top).glob("*"):
                 store.files.remove(f"{top}/{path.name}")  # left by a restore that was cut short
@@ -78,14 +78,29 @@ def restore(settings: Settings, file: Path) -> None:
             _check_empty(session)
             session.execute(sa.delete(Row.metadata.tables["users"]))
             for name in TABLES:
-                if rows := manifest["rows"][name]:
-                    session.execute(sa.insert(Row.metadata.tables[name]), rows)
+                if rows[name]:
+                    session.execute(sa.insert(Row.metadata.tables[name]), rows[name])
+
+
+def _migrated(revision: str, rows: dict[str, Rows], scratch: Path) -> dict[str, Rows]:
+    """Rows of an earlier release as they would be now, had its database been upgraded."""
+    url = sa.URL.create("sqlite", database=str(scratch))
+    with Session(sa.create_engine(url, poolclass=sa.NullPool)) as session:
+        connection = session.connection()
+        upgrade(connection, revision, "this backup")
+        tables = sa.MetaData()
+        tables.reflect(connection)
+        for name, records in rows.items():
+            if records:
+                connection.execute(sa.insert(tables.tables[name]), records)
+        upgrade(connection, "head", "this backup")
+        return {name: _rows(session, name) for name in TABLES}
 
 
 def _fill(archive: tarfile.TarFile, store: Store) -> None:
     """Stored folders never change, so only a deletion can come between rows and files."""
     with store.db.write() as session:  # one moment for all tables
-        revision = _revision(session)
+        revision = session.scalar(sa.text("SELECT version_num FROM alembic_version"))
         rows = {name: _rows(session, name) for name in TABLES}
     rows["jobs"] = [job for job in rows["jobs"] if job["listed"]]
     for job in rows["jobs"]:
@@ -108,12 +123,8 @@ def _fill(archive: tarfile.TarFile, store: Store) -> None:
     archive.addfile(entry, io.BytesIO(data))
 
 
-def _rows(session: Session, table: str) -> list[dict[str, Any]]:
+def _rows(session: Session, table: str) -> Rows:
     return [dict(row) for row in session.execute(sa.select(Row.metadata.tables[table])).mappings()]
-
-
-def _revision(session: Session) -> str:
-    return session.execute(sa.text("SELECT version_num FROM alembic_version")).scalar_one()
 
 
 def _check_empty(session: Session) -> None:

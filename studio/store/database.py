@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,6 +20,7 @@ OUTAGES = (
     sa.exc.TimeoutError,
 )
 
+MIGRATIONS = "studio.store:migrations"
 _WRITE_LOCK = 0x6D6F64656C  # any number that no other user of the database takes
 
 
@@ -43,15 +43,9 @@ class Database:
     def read(self) -> Session:
         return Session(self.engine)
 
-    @contextmanager
-    def write(self) -> Iterator[Session]:
+    def write(self) -> AbstractContextManager[Session]:
         """A transaction that no other `write` overlaps, so what it has checked stays true."""
-        with Session(self.engine, expire_on_commit=False) as session, session.begin():
-            if self.sqlite:
-                session.execute(sa.text("BEGIN IMMEDIATE"))
-            else:
-                session.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITE_LOCK)))
-            yield session
+        return self._exclusive(self.engine)
 
     def execute(self, statement: sa.Executable) -> int:
         """Run one statement that depends on no earlier read, and count the rows it changed."""
@@ -65,18 +59,34 @@ class Database:
         return session.execute(sa.select(sa.func.clock_timestamp())).scalar_one().timestamp()
 
     def migrate(self) -> None:
-        from alembic import command, config, util
+        # SQLite alters a table by dropping it. With foreign keys on, its children would go too.
+        engine = self.engine
+        if self.sqlite:
+            engine = sa.create_engine(self.url, connect_args={"timeout": 30}, poolclass=sa.NullPool)
+        with self._exclusive(engine) as session:
+            upgrade(session.connection(), "head", "this database")
 
-        alembic = config.Config()
-        alembic.set_main_option("script_location", "studio.store:migrations")
-        with self.write() as session:
-            alembic.attributes["connection"] = session.connection()
-            try:
-                command.upgrade(alembic, "head")
-            except util.CommandError as error:
-                raise Refusal(
-                    f"A newer Modelport wrote this database ({error}). Upgrade this one."
-                ) from error
+    @contextmanager
+    def _exclusive(self, engine: sa.Engine) -> Iterator[Session]:
+        with Session(engine, expire_on_commit=False) as session, session.begin():
+            if self.sqlite:
+                session.execute(sa.text("BEGIN IMMEDIATE"))
+            else:
+                session.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITE_LOCK)))
+            yield session
+
+
+def upgrade(connection: sa.Connection, revision: str, subject: str) -> None:
+    """Run the migrations that lead to `revision`."""
+    from alembic import command, config, util
+
+    alembic = config.Config()
+    alembic.set_main_option("script_location", MIGRATIONS)
+    alembic.attributes["connection"] = connection
+    try:
+        command.upgrade(alembic, revision)
+    except util.CommandError as error:
+        raise Refusal(f"A newer Modelport wrote {subject} ({error}). Upgrade this one.") from error
 
 
 def _url(settings: Settings) -> sa.URL:
@@ -89,8 +99,13 @@ def _url(settings: Settings) -> sa.URL:
         raise Refusal(f"MODELPORT_DATABASE_URL is not a URL. {remedy}") from error
     if url.get_backend_name() not in ("postgres", "postgresql"):
         raise Refusal(f"MODELPORT_DATABASE_URL does not name PostgreSQL. {remedy}")
-    if settings.database_password_file:
-        url = url.set(password=Path(settings.database_password_file).read_text().strip())
+    if file := settings.database_password_file:
+        try:
+            url = url.set(password=file.read_text().strip())
+        except OSError as error:
+            raise Refusal(
+                f"{file} cannot be read: {error.strerror}. Check MODELPORT_DATABASE_PASSWORD_FILE."
+            ) from error
     return url.set(drivername="postgresql+psycopg")
 
 

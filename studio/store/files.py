@@ -5,9 +5,10 @@ import fcntl
 import os
 import shutil
 import tarfile
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import TextIO
 
 from studio.errors import NoSpace, NotFound
@@ -15,6 +16,7 @@ from studio.settings import Settings
 from studio.store.tables import new_id
 
 BALLAST = 4 << 20
+MAX_DEPTH = 32  # of the folders in an upload or a result
 NO_SPACE = (
     "The studio's disk is full, so this was not stored. Nothing that was there before is lost. "
     "Delete models or results that you no longer need, then try again."
@@ -60,7 +62,7 @@ class Files:
             folder.mkdir(parents=True)
             yield folder
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_disk_full(error):
                 raise NoSpace(NO_SPACE) from error
             raise
         finally:
@@ -79,9 +81,14 @@ class Files:
         # What cannot be removed now has no row, so housekeeping tries again.
         shutil.rmtree(self.root / folder, ignore_errors=True)
 
+    def folder(self, name: str) -> Path:
+        if not (self.root / name).is_dir():
+            raise NotFound("Its files are no longer in the data folder. Upload or convert it anew.")
+        return self.root / name
+
     def listing(self, folder: str) -> dict[str, int]:
         """The size of each file in a stored folder, by its relative name."""
-        top = self.root / folder
+        top = self.folder(folder)
         files = sorted(path for path in top.rglob("*") if path.is_file())
         return {path.relative_to(top).as_posix(): path.stat().st_size for path in files}
 
@@ -101,11 +108,23 @@ class Files:
         return file
 
 
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_plain_name(name: PurePath) -> bool:
+    """Whether a file's relative name can be shown, and stays in its folder wherever unzipped."""
+    odd = any(unicodedata.category(each) in ("Cc", "Cs") or each == "\\" for each in str(name))
+    return not (odd or ".." in name.parts) and 0 < len(name.parts) <= MAX_DEPTH
+
+
 def unpack_entry(archive: tarfile.TarFile, entry: tarfile.TarInfo, folder: Path) -> None:
     """Write a plain file or a folder under `folder`. Anything else is a ValueError."""
     name = PurePosixPath(entry.name)
     if name.is_absolute() or ".." in name.parts:
         raise ValueError(f"{entry.name!r} lies outside it")
+    if len(name.parts) > 2 * MAX_DEPTH:  # Python cannot even remove a very deep tree
+        raise ValueError("its folders are nested too deeply")
     path = folder / name
     if entry.isdir():
         path.mkdir(exist_ok=True)

@@ -87,7 +87,7 @@ class Store:
         with self.db.write() as session:
             fact = session.get(Fact, MARKER)
             written = marker.read_text() if marker.exists() else None
-            if fact is None and not self.files.stored():
+            if fact is None and written is None and not self.files.stored():
                 fact = Fact(name=MARKER, value=secrets.token_hex(16))
                 session.add(fact)
                 marker.write_text(fact.value)
@@ -96,5 +96,5 @@ class Store:
                     f"The data folder {self.files.root} and the database {self.db.url} do not "
                     "belong together. The studio and every worker need the same folder, on shared "
                     "storage, and the same MODELPORT_DATABASE_URL. To move to another database, "
-                    "use `modelport backup` and `modelport restore`."
+                    "use `modelport backup`, then `modelport restore` into a new data folder."
                 )

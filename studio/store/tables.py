@@ -132,7 +132,7 @@ class JobRow(Owned, Row):
     state: Mapped[str] = mapped_column(default="queued", index=True)
     attempt: Mapped[int] = mapped_column(default=0)  # only the newest may record anything
     interruptions: Mapped[int] = mapped_column(default=0)
-    worker: Mapped[str | None]
+    worker: Mapped[str | None]  # on a queued job: the one that it has been handed to
     sandbox: Mapped[str]
     version: Mapped[str | None]  # of the code and libraries that ran it
     stage: Mapped[str | None]
@@ -153,9 +153,15 @@ class JobRow(Owned, Row):
         return self.owner.name
 
 
+def result_folder(job_id: str, attempt: int, ticket: str | None) -> str:
+    """The ticket keeps it apart from that of a deleted job with the same Idempotency-Key."""
+    return f"results/{job_id}-{attempt}-{ticket}"
+
+
 class WorkerRow(Row):
     __tablename__ = "workers"
     id: Mapped[str] = mapped_column(primary_key=True)
+    machine: Mapped[str] = mapped_column(server_default="")  # its workers share their memory
     sandbox: Mapped[str]
     version: Mapped[str]
     devices: Mapped[list[Any]]

@@ -78,7 +78,7 @@ class Service:
 
     def __init__(self, folder, **settings):
         Path(folder).mkdir(parents=True, exist_ok=True)
-        self.settings = {"data": Path(folder) / "data", **settings}
+        self.settings = {"data": Path(folder) / "data", "warm_tensorflow": False, **settings}
         self.data = self.settings["data"]
         self.log = Path(folder) / f"{self.module}.log"
         self.process = None

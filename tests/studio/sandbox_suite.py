@@ -81,6 +81,16 @@ class SandboxSuite:
         source = "from converters import Refusal\nraise Refusal(f'Mend {__file__}.')"
         assert self.failure(run, source) == Failure("refused", "Mend task.py.")
 
+    def test_the_log_and_the_report_name_no_folder_of_the_server(self, run, tmp_path):
+        size, report = run("""print(__file__, os.getcwd())\nanswer('"%s"' % __file__)""")
+        stored = (run.result / "report.json").read_text()
+        assert report.endswith("task.py") and size == len(stored)
+        assert str(tmp_path) not in report + stored + run.said.log.getvalue().decode()
+
+    def test_a_refusal_that_quotes_undecodable_bytes_is_no_crash(self, run):
+        source = "from converters import Refusal\nraise Refusal(os.fsdecode(bytes([65, 255])))"
+        assert self.failure(run, source) == Failure("refused", "A\\udcff")
+
     def test_a_crash_is_named_with_its_stage(self, run):
         failure = self.failure(run, "progress('verify', 0)\nimport ctypes\nctypes.string_at(0)")
         assert failure.kind == "crash"
@@ -112,6 +122,8 @@ class SandboxSuite:
         [
             "answer()\n(result / 'link').symlink_to(__file__)",
             "answer()\nos.mkfifo(result / 'pipe')",
+            "answer()\n(result / ('..' + chr(92) + 'outside')).touch()",
+            "answer()\n(result / ('d/' * 100)).mkdir(parents=True)",
             "answer('not json')",
             "answer('[' * 5000 + ']' * 5000)",
             "answer()\n(result / 'big').write_bytes(bytes(60_000))\n"

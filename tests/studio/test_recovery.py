@@ -4,15 +4,15 @@ import os
 import signal
 import time
 from itertools import pairwise
-from threading import Event
 
 import pytest
 from sqlalchemy import update
 
 from converters import Refusal
 from studio.jobs import housekeeping
-from studio.jobs.attempt import DOCKER_ONLY, MAX_INTERRUPTIONS, Attempt, Workplace
+from studio.jobs.attempt import MAX_INTERRUPTIONS, Attempt
 from studio.jobs.worker import running_worker
+from studio.jobs.workplace import DOCKER_ONLY, Workplace
 from studio.server import serve
 from studio.settings import Settings
 from studio.store.backup import backup, restore
@@ -95,11 +95,12 @@ def test_each_gpu_runs_one_job_however_many_workers_see_it(office, tmp_path, mon
             ann.jobs.convert(model, {"device": "intel"})
         jobs = [ann.jobs.convert(model, on_gpu, reuse=False) for _ in range(6)]
         jobs = sorted((ann.jobs.wait(job.id, 120) for job in jobs), key=lambda job: job.started)
+        assert ann.jobs.convert(model, on_gpu).reused_from is None
     for job, following in pairwise(jobs):
         assert job.finished <= following.started
     for job in jobs:  # the device was passed, but has no driver, and the report says what ran
         assert "with Stand-in" in ann.jobs.log(job.id)
-        assert job.report["converted"]["device"] == "CPU"
+        assert (job.verdict, job.report["converted"]["device"]) == ("replayed", "CPU")
 
 
 def test_a_job_that_keeps_killing_its_worker_is_given_up(office):
@@ -107,10 +108,11 @@ def test_a_job_that_keeps_killing_its_worker_is_given_up(office):
     ann = studio.hire("ann")
     job = ann.jobs.convert(ann.uploads.add({"model.onnx": b"x"}, "model").id, {})
     for _ in range(MAX_INTERRUPTIONS):
-        studio.store.db.execute(update(JobRow).values(state="running", worker="w", ticket="t"))
-        housekeeping.release(studio.store, "w")
+        studio.store.db.execute(update(JobRow).values(state="running", worker="w"))
+        housekeeping.release(studio.store, studio.queue, "w")
         assert ann.jobs.get(job.id).state == "queued"
-    Attempt(Workplace("w", studio.store, studio.queue, None, "", [], Event()), job.id, "t").run()
+    studio.store.db.execute(update(JobRow).values(ticket="t"))
+    Attempt(Workplace("w", studio.store, studio.queue, None, "", []), job.id, "t").run()
     assert "worker died 5 times" in ann.jobs.get(job.id).error
     assert ann.jobs.retry(job.id).state == "queued"
 

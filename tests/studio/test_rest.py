@@ -43,6 +43,35 @@ def test_the_download_computes_what_the_source_does(member, tmp_path):
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_four_calls_work_with_plain_curl(member, team, tmp_path):
+    token = ok(member().post("/api/account/tokens", json={"name": "curl"}))["secret"]
+
+    def curl(path, *arguments):
+        command = ["curl", "-sS", "--noproxy", "*", "--oauth2-bearer", token, *arguments]
+        return subprocess.run([*command, team.url + path], capture_output=True, check=True).stdout
+
+    model = json.loads(curl("/api/models", "-F", f"files=@{quick_model(tmp_path)}"))["id"]
+    order = json.dumps({"model": model, "target": "litert"})
+    for header in ("Accept: */*", "Content-Type:", "Transfer-Encoding: chunked"):
+        job = json.loads(curl("/api/jobs", "-d", order, "-H", header))["id"]
+        reply = json.loads(curl(f"/api/jobs/{job}?wait=120"))
+        assert (reply["state"], reply["sandbox"]) == ("done", "process")
+    assert json.loads(curl("/api/jobs"))[0] == reply
+    archive = zipfile.ZipFile(io.BytesIO(curl(f"/api/jobs/{job}/download")))
+    assert json.loads(archive.read("report.json")) == reply["report"]
+
+
+def test_mistaken_calls_are_explained(team):
+    for content_type in ("application/json", "application/x-www-form-urlencoded"):
+        for body, words in ((b"{model: 1}", "not JSON"), (b"[]", "a JSON object")):
+            reply = team.api.post("/api/jobs", content=body, headers={"content-type": content_type})
+            assert reply.status_code == 400 and words in reply.json()["detail"]
+    assert "There is no GET /api/job." in team.api.get("/api/job").json()["detail"]
+    assert team.api.put("/api/jobs").status_code == 405
+    assert team.api.post("/api/jobs", content=iter([bytes(1 << 19)] * 3)).status_code == 413
+
+
 def test_data_is_named_by_upload_and_never_by_path(member, team, tmp_path):
     api = member()
     model = api.upload(quick_model(tmp_path))
@@ -177,7 +206,7 @@ def test_results_are_reused_among_those_that_a_user_may_see(member, team, tmp_pa
     ok(ann.patch(f"/api/jobs/{first['id']}", json={"shared": True}))
     borrowed = bob.convert(model, target="onnx")
     assert borrowed["reused_from"] == first["id"]
-    folder = team.data / "results" / f"{first['id']}-1"
+    [folder] = team.data.glob(f"results/{first['id']}-*")
     for job in (first, again):
         ok(ann.delete(f"/api/jobs/{job['id']}"))
     assert bob.get(f"/api/jobs/{borrowed['id']}/download").is_success

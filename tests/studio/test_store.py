@@ -1,4 +1,4 @@
-"""The queue's order, housekeeping, migrations and backups, on both databases."""
+"""The queue's order, deletion, housekeeping and migrations, on both databases."""
 
 import random
 import time
@@ -14,7 +14,6 @@ from studio.errors import NotFound, TooMany
 from studio.jobs import housekeeping
 from studio.jobs.housekeeping import DAY
 from studio.settings import Settings
-from studio.store.backup import backup, restore
 from studio.store.store import Store
 from studio.store.tables import JobRow, Row, new_id
 
@@ -28,6 +27,21 @@ def test_the_migrations_make_the_tables(tmp_path, database_url):
         Settings(data=tmp_path, database_url=database_url)
     ).db.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
+
+
+def test_a_worker_that_forgot_the_database_cannot_take_over_the_folder(office, postgres):
+    """It would remove every later upload as an orphan."""
+    url = postgres.new_database()
+    office(database_url=url)
+    with pytest.raises(Refusal, match="do not belong together"):
+        office()
+    office(database_url=url)
+
+
+def test_an_unreadable_password_file_is_named(tmp_path):
+    given = {"database_url": "postgresql://x", "database_password_file": tmp_path / "none"}
+    with pytest.raises(Refusal, match="MODELPORT_DATABASE_PASSWORD_FILE"):
+        Store(Settings(data=tmp_path, **given))
 
 
 def test_a_newer_database_is_left_alone(office):
@@ -59,6 +73,28 @@ def test_users_take_turns_however_they_arrive(office, database_url):
         assert desks[who].jobs.position(job.id) < len(desks) * (waiting + 1)
         for entry in desks[0].admin.queue()[: rng.randrange(4)]:
             desks[0].admin.cancel(entry.id)
+
+
+def test_a_job_still_running_from_a_long_batch_does_not_cost_its_owner_turns(office):
+    studio = office()
+    ann, bob = studio.hire("ann"), studio.hire("bob")
+    anns, bobs = model_of(ann), model_of(bob)
+    ann.jobs.convert(anns, {})
+    studio.store.db.execute(sa.update(JobRow).values(state="running", turn=100))
+    for _ in range(5):
+        bob.jobs.convert(bobs, {})
+    assert ann.jobs.position(ann.jobs.convert(anns, {}).id) == 1
+
+
+def test_deleting_an_account_cancels_others_jobs_on_its_models(office, database_url):
+    studio = office(database_url=database_url)
+    admin, ann = studio.hire("admin"), studio.hire("ann")
+    model = ann.uploads.share(model_of(ann)).id
+    job, answer = admin.jobs.convert(model, {}), admin.jobs.ask("inspect", model=model)
+    admin.admin.delete_user(ann.user.id)
+    assert "'model.onnx' was deleted" in admin.jobs.get(job.id).error
+    with pytest.raises(NotFound):
+        admin.jobs.get(answer.id)
 
 
 def test_requests_at_once_cannot_pass_the_limit_on_jobs(office, database_url):
@@ -117,19 +153,3 @@ def test_by_default_only_answers_and_orphans_are_removed(office):
     assert studio.store.files.stored() == [f"uploads/{model}"] and ann.jobs.get(kept.id)
     with pytest.raises(NotFound):
         ann.jobs.get(answer.id)
-
-
-def test_restore_refuses_a_used_studio_and_a_cut_backup(office, tmp_path):
-    studio, file = office(), tmp_path / "backup.tar"
-    model_of(studio.hire("ann"), bytes(100_000))
-    backup(studio.settings, file)
-    assert file.stat().st_mode & 0o077 == 0
-    with pytest.raises(Refusal, match="never replaces"):
-        backup(studio.settings, file)
-    with pytest.raises(Refusal, match="empty data folder"):
-        restore(studio.settings, file)
-    file.write_bytes(file.read_bytes()[:50_000])
-    empty = Settings(data=tmp_path / "empty")
-    with pytest.raises(Refusal, match="no whole backup"):
-        restore(empty, file)
-    assert Store(empty).files.stored() == []

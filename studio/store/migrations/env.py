@@ -1,4 +1,4 @@
-"""Alembic runs this inside the transaction that `Database.migrate` opened."""
+"""Alembic runs this inside the transaction that the caller of `database.upgrade` opened."""
 
 from alembic import context
 

@@ -1,0 +1,101 @@
+"""What users stored opens whole in every later release."""
+
+import io
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from converters import Refusal
+from studio.settings import Settings
+from studio.store import database
+from studio.store.backup import backup, restore
+from studio.store.store import Store
+from tests.studio.test_store import model_of
+
+# As the first release wrote it. Never edit this file: it stands for the backups that people have.
+FIRST_RELEASE = json.loads((Path(__file__).parent / "backup_0001.json").read_text())
+LATER_MIGRATION = """
+from alembic import op
+revision, down_revision = "later", {head!r}
+def upgrade():
+    op.execute("UPDATE uploads SET name = upper(name)")
+    with op.batch_alter_table("users", recreate="always"):
+        pass
+"""
+
+
+def first_backup(folder, **changes):
+    manifest = {**FIRST_RELEASE["manifest"], **changes}
+    with tarfile.open(folder / "first.tar", "w") as archive:
+        for name, text in {**FIRST_RELEASE["files"], "rows.json": json.dumps(manifest)}.items():
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.size = (tarfile.REGTYPE, len(text)) if text else (tarfile.DIRTYPE, 0)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return folder / "first.tar"
+
+
+def its_owner(studio):
+    return studio.admit({}, {"authorization": f"Bearer {FIRST_RELEASE['token']}"})
+
+
+@pytest.fixture
+def upgrade_the_release(tmp_path, monkeypatch):
+    scripts = shutil.copytree(Path(database.__file__).parent / "migrations", tmp_path / "scripts")
+    head = max(path.name[:4] for path in (scripts / "versions").glob("*.py"))
+    (scripts / "versions/later.py").write_text(LATER_MIGRATION.format(head=head))
+    return lambda: monkeypatch.setattr(database, "MIGRATIONS", str(scripts))
+
+
+def test_the_first_releases_backup_opens_whole(office, database_url, tmp_path):
+    restore(Settings(data=tmp_path / "data", database_url=database_url), first_backup(tmp_path))
+    ann = its_owner(office(database_url=database_url))
+    [model], [job] = ann.uploads.list().items, ann.jobs.list().items
+    assert ann.uploads.path(model.id, "model.onnx").read_text() == "source"
+    assert (job.model, job.options["precision"], job.shared) == (model.id, "fp16", True)
+    assert (job.report["verdict"], ann.jobs.log(job.id)) == ("verified", "log")
+
+
+@pytest.mark.parametrize("upgraded", ["before the restore", "after it"])
+def test_later_migrations_apply_and_lose_nothing(office, tmp_path, upgrade_the_release, upgraded):
+    if upgraded == "before the restore":
+        upgrade_the_release()
+    restore(Settings(data=tmp_path / "data"), first_backup(tmp_path))
+    upgrade_the_release()
+    assert its_owner(office()).uploads.list().items[0].name == "MODEL.ONNX"
+
+
+def test_a_newer_backup_is_refused_untouched(tmp_path):
+    empty = Settings(data=tmp_path / "data")
+    with pytest.raises(Refusal, match="newer Modelport wrote this backup"):
+        restore(empty, first_backup(tmp_path, revision="9999"))
+    assert Store(empty).files.stored() == []
+
+
+def test_files_that_a_disk_tool_has_hard_linked_are_restored(office, tmp_path):
+    studio = office()
+    ann = studio.hire("ann")
+    one, other = (ann.uploads.path(model_of(ann, b), "model.onnx") for b in (b"1", b"2"))
+    other.unlink()
+    other.hardlink_to(one)
+    backup(studio.settings, tmp_path / "backup.tar")
+    restore(Settings(data=tmp_path / "new"), tmp_path / "backup.tar")
+    assert [path.read_bytes() for path in tmp_path.glob("new/uploads/*/*")] == [b"1", b"1"]
+
+
+def test_restore_refuses_a_used_studio_and_a_cut_backup(office, tmp_path):
+    studio, file = office(), tmp_path / "backup.tar"
+    model_of(studio.hire("ann"), bytes(100_000))
+    backup(studio.settings, file)
+    assert file.stat().st_mode & 0o077 == 0
+    with pytest.raises(Refusal, match="never replaces"):
+        backup(studio.settings, file)
+    with pytest.raises(Refusal, match="empty data folder"):
+        restore(studio.settings, file)
+    file.write_bytes(file.read_bytes()[:50_000])
+    empty = Settings(data=tmp_path / "empty")
+    with pytest.raises(Refusal, match="no whole backup"):
+        restore(empty, file)
+    assert Store(empty).files.stored() == []

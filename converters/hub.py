@@ -16,6 +16,7 @@ class Hub:
 
     proto: onnx.ModelProto
     folder: Path
+    invented: frozenset[str] = frozenset()  # tensors that the reader made up, not the source
     _mapped: dict[str, NDArray[np.uint8]] = field(default_factory=dict, init=False, repr=False)
 
     def array(self, tensor: onnx.TensorProto) -> NDArray[Any]:

@@ -110,7 +110,8 @@ class Lowering(Builder):
                     self.source = node.name or next(iter(node.output), "")
                 for name, result in zip(node.output, self._results(node), strict=False):
                     scope[name] = result
-                    if top and isinstance(result, Value) and result.node and not result.origin:
+                    is_new = isinstance(result, Value) and result.node and not result.origin
+                    if top and is_new and name not in self.hub.invented:
                         result.origin = Origin(name)
             results = [self._lookup(name) for name in outputs]
         finally:
@@ -158,6 +159,7 @@ class Lowering(Builder):
         owners = (n for n in self.hub.proto.graph.node if self.source in (n.name, *n.output[:1]))
         owner = node if len(self._scope.maps) == 2 and not self._bindings else next(owners, node)
         computed = [name for name in owner.input if getattr(main.get(name), "node", None)]
+        computed = [name for name in computed if name not in self.hub.invented]
         remedy = "Export the model without it"
         if "run time" in reason:
             remedy = "Fix the inputs' sizes with --shape, or export it with constant parameters"

@@ -18,14 +18,18 @@ from converters.errors import Unsupported
 
 def fuse_pad_into_conv(graph: Graph) -> bool:
     def fuse(b: Rewriter, node: Node) -> Value | None:
-        pad = b.sole(node.inputs[0], "Pad")
+        x, perm = node.inputs[0], tuple(range(node.output.rank))
+        if transpose := b.sole(x, "Transpose"):  # as channels-last sources have in between
+            x, perm = transpose.inputs[0], transpose.attrs["perm"]
+        pad = b.sole(x, "Pad")
         if not pad or pad.attrs["mode"] != "constant" or pad.attrs["value"] != 0:
             return None
-        if any(map(any, pad.attrs["pads"][:2])) or node.attrs["pads"] == "same":
+        added = [pad.attrs["pads"][axis] for axis in perm]
+        if any(map(any, added[:2])) or node.attrs["pads"] == "same":
             return None
-        pairs = zip(pad.attrs["pads"][2:], node.attrs["pads"], strict=True)
-        pads = [(a[0] + b[0], a[1] + b[1]) for a, b in pairs]
-        return b.Conv(pad.inputs[0], *node.inputs[1:], **{**node.attrs, "pads": pads})
+        pairs = zip(added[2:], node.attrs["pads"], strict=True)
+        attrs = {**node.attrs, "pads": [(a[0] + b[0], a[1] + b[1]) for a, b in pairs]}
+        return b.Conv(b.Transpose(pad.inputs[0], perm=perm), *node.inputs[1:], **attrs)
 
     return rewrite(graph, {"Conv": fuse})
 

@@ -46,11 +46,14 @@ def branching_net():
         left, right = Split <axis=1, num_outputs=2> (image)
         gained = Mul(left, gain)
         mask = Concat <axis=1> (up, gained)
-        pooled = AveragePool <kernel_shape=[3,2], strides=[2,2]> (right)
-        flat = Flatten(pooled)
+        framed = Pad(right, pads)
+        pooled = MaxPool <kernel_shape=[3,3], strides=[2,2]> (framed)
+        small = AveragePool <kernel_shape=[3,1]> (pooled)
+        flat = Flatten(small)
         scores = MatMul(flat, w2) }""",
-        w1=(6, 2, 2, 1), b1=(6,), w2=(8, 3), mean=(1, 4, 1, 1), gain=(2, 1, 1),
+        w1=(6, 2, 2, 1), b1=(6,), w2=(4, 3), mean=(1, 4, 1, 1), gain=(2, 1, 1),
         low=np.float32(-1), six=np.float32(2.5), twice=np.float32([1, 1, 2, 2]),
+        pads=np.array([0, 0, 1, 0, 0, 0, 0, 1]),
     )  # fmt: skip
 
 

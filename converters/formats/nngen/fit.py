@@ -10,14 +10,14 @@ import numpy as np
 
 from converters.core import ops
 from converters.core.graph import Array, Graph, Node, Value
-from converters.errors import Blocker, Refusal, Unsupported
+from converters.errors import Refusal, Unsupported
+from converters.formats.blockers import blocker
 from converters.formats.nngen.arithmetic import Layers, Tensor, largest, leaky
 
 Span = Callable[[Value], tuple[float, float]]  # a value's calibrated range
 Rule = Callable[..., None]  # called as rule(fitter, node, *inputs, **attributes)
 
 ACTIVATIONS = ("Relu", "Clip", "LeakyRelu")
-REMEDY = "End the model before it with --cut-outputs, and compute the rest on the host."
 
 
 class Ending(NamedTuple):
@@ -51,8 +51,7 @@ class Fitter:
                     raise Unsupported("it works on integers, which have no calibrated scale")
                 self.rules[node.op](self, node, *node.inputs, **node.attrs)
             except Unsupported as error:
-                cut_at = tuple(x.origin.tensor for x in node.inputs if x.origin)
-                blockers.append(Blocker(node.source, node.op, str(error), REMEDY, cut_at))
+                blockers.append(blocker(node, str(error), "and compute the rest on the host"))
                 self.tensors.update(dict.fromkeys(node.outputs, Tensor("", 1.0)))
         if blockers:
             raise Refusal("The model cannot be built with NNgen.", list(dict.fromkeys(blockers)))

@@ -107,6 +107,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "concat": lambda layer, par, *parts, axis: ng.concat(parts, axis),
     "reshape": lambda layer, par, x, shape: ng.reshape(x, shape),
     "transpose": lambda layer, par, x, perm: ng.transpose(x, tuple(perm)),
+    "pad": lambda layer, par, x, pads: ng.pad(x, tuple(pads), par=par),
     "upsample": lambda layer, par, x, factors: ng.upsampling2d(x, (1, *factors, 1)),
     "slice": lambda layer, par, x, begins, ends, steps: ng.slice_(x, begins, ends, steps),
 }

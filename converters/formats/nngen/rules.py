@@ -132,6 +132,17 @@ def _resize(f: Fitter, node: Node, x: Value, _: Value, **attrs: Any) -> None:
     f.tensors[node.output] = f.moved("upsample", f.tensor(x), factors=factors.tolist())
 
 
+def _pad(f: Fitter, node: Node, x: Value, *, pads: Any, mode: str, value: float) -> None:
+    """NNgen pads the two middle axes of four, so the others are moved to the ends."""
+    whole = [axis for axis, pad in enumerate(pads) if not any(pad)]
+    if mode != "constant" or value or x.rank != 4 or len(whole) < 2:
+        raise Unsupported("NNgen pads only two axes of an image, and only with zeros")
+    first, last = whole[0], whole[-1]
+    perm = [first, *(axis for axis in range(4) if axis not in (first, last)), last]
+    padded = f.moved("pad", f.transposed(f.tensor(x), perm), pads=[*pads[perm[1]], *pads[perm[2]]])
+    f.tensors[node.output] = f.transposed(padded, np.argsort(perm).tolist())
+
+
 def _part(f: Fitter, x: Value, cuts: dict[int, tuple[int, int, int]]) -> Tensor:
     whole = [cuts.get(axis, (0, size, 1)) for axis, size in enumerate(x.static_shape)]
     begins, ends, steps = (list(map(int, column)) for column in zip(*whole, strict=True))
@@ -161,6 +172,7 @@ RULES: dict[str, Rule] = {
     "Reshape": _reshape,
     "Transpose": _transpose,
     "Resize": _resize,
+    "Pad": _pad,
     "Slice": _slice,
     "Split": _split,
 }

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from converters.core.graph import Graph, Node, Value
 from converters.errors import Blocker, Refusal, Unsupported
+from converters.formats.blockers import blocker
 from converters.formats.cpp import ceilings
 from converters.formats.cpp.ops.table import EMITTERS
 from converters.formats.cpp.program import Program, Tensor
 from converters.formats.cpp.syntax import quoted
 
-REMEDY = "End the model before it, or choose a target with a runtime, such as litert."
+_ADVICE = "or choose a target with a runtime, such as litert"
 
 
 def emit_graph(
@@ -34,7 +35,8 @@ def emit_graph(
             results = _emit(p, node, [tensor(value) for value in node.inputs])
             after(node, results[0])
         except (Unsupported, Refusal) as error:
-            blockers += error.blockers if isinstance(error, Refusal) else [_blocker(node, error)]
+            inner = error.blockers if isinstance(error, Refusal) else ()
+            blockers += inner or [blocker(node, str(error), _ADVICE)]
             results = [_stand_in(p, value) for value in node.outputs]
         tensors.update(zip(node.outputs, results, strict=True))
     if blockers:
@@ -51,11 +53,6 @@ def _emit(p: Program, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         results[0] = replace(results[0], ceiling=ceilings.follow(node, inputs))
     pairs = zip(results, node.outputs, strict=True)
     return [replace(result, quant=value.quant) for result, value in pairs]
-
-
-def _blocker(node: Node, error: Exception) -> Blocker:
-    cut_at = tuple(value.origin.tensor for value in node.inputs if value.origin)
-    return Blocker(node.source, node.op, str(error), REMEDY, cut_at)
 
 
 def _stand_in(p: Program, value: Value) -> Tensor:

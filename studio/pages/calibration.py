@@ -75,7 +75,7 @@ def _ranges(found: Mapping[str, Any]) -> None:
         {"Entry": index, "Tensor": row["name"], "Reach": row["amax"], "Kind": kind}
         for index, (row, kind) in enumerate(zip(rows, kinds, strict=True))
     ]
-    charts.draw(data, spec, "The range of each tensor")
+    charts.draw(data, spec, "The range of each tensor", 340)
     widest = sorted(zip(rows, kinds, strict=True), key=lambda pair: -pair[0]["amax"])[:MOST_ROWS]
     table = [
         {

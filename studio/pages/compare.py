@@ -18,7 +18,7 @@ def show() -> None:
     labels = {
         each.id: uploads.label(each) for each in models + desk.uploads.list("model", RECENT).items
     }
-    for job in desk.jobs.list(model and model.id, "done", limit=RECENT).items:
+    for job in desk.jobs.list(model.id if model else None, "done", limit=RECENT).items:
         if job.target:
             labels[job.id] = f"{job.model_name} → {status.route(job)} #{job.id[:4]}"
 
@@ -26,7 +26,7 @@ def show() -> None:
     chosen = {}
     for column, (role, title) in zip(st.columns(2, gap="medium"), sides.items(), strict=True):
         with column.container(border=True, key=f"card-{role}"):
-            chosen[role] = _side(title, labels, f"compare-{role}", model and role == "source")
+            chosen[role] = _side(title, labels, f"compare-{role}", bool(model) and role == "source")
     start = uploads.sample_options(uploads.find(chosen["source"]) or model)
     with st.container(border=True, key="card-inputs"):
         hint = "Images, .npy or .npz. Without any, seeded values are used."
@@ -47,7 +47,7 @@ def show() -> None:
         )
 
 
-def _side(title: str, labels: dict[str, str], key: str, first: object) -> str | None:
+def _side(title: str, labels: dict[str, str], key: str, first: bool) -> str | None:
     chosen = st.selectbox(
         title,
         labels,

@@ -45,7 +45,7 @@ def suits_precision(name: str, precision: str, quantized_source: bool) -> bool:
 def show(names: Collection[str], start: Mapping[str, Any], key: str) -> dict[str, Any]:
     """Fields for these options, three abreast. Gives the values that differ from the defaults."""
     switches = [name for name in names if Options.model_fields[name].annotation is bool]
-    values = {}
+    values: dict[str, Any] = {}
     for group in ([name for name in names if name not in switches], switches):
         if group:
             with st.grid(3, min_column_width=220, gap=("small", "medium")):

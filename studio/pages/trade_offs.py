@@ -18,7 +18,10 @@ from studio.service.views import Job
 
 AS_GOOD_AS_EXACT = 100.0  # decibels. Above this, results differ only by the order of their sums
 NUMBERS = ("Size", "Latency", "Signal to noise", "Task")
-LOGARITHMIC = {"type": "log", "padding": 45, "nice": False}
+LOGARITHMIC: charts.Spec = {
+    "scale": {"type": "log", "padding": 45, "nice": False},
+    "axis": {"format": ".3~g", "tickCount": 5, "grid": False, "domain": True},
+}
 BEST, OTHER, WRONG = "Best trade-off", "Beaten by another", "Mismatch"
 
 
@@ -75,9 +78,9 @@ def row(job: Job, jobs: Sequence[Job], found: Measures | None, is_best: bool) ->
         "Result": status.link(job, status.route(job))
         + parts.muted(f" with its own {own}" * bool(own)),
         "Status": status.badge(job),
-        "Size": words.size(found and found.size),
-        "Latency": words.milliseconds(found and found.latency),
-        "Signal to noise": words.decibels(found and found.sqnr),
+        "Size": words.size(found.size if found else None),
+        "Latency": words.milliseconds(found.latency if found else None),
+        "Signal to noise": words.decibels(found.sqnr if found else None),
         "Task": found.task if found else words.ABSENT,
         "": parts.toned("★ best trade-off", "good") if is_best else why_not,
     }
@@ -102,8 +105,8 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
     shade = {"field": "Decibels", "type": "quantitative", "scale": {"range": [60, 520]}}
     spec = {
         "encoding": {
-            "x": charts.quantity("Megabytes", "Size, MB", scale=LOGARITHMIC),
-            "y": charts.quantity("Milliseconds", "Latency, ms", scale=LOGARITHMIC),
+            "x": charts.quantity("Megabytes", "Size, MB", **LOGARITHMIC),
+            "y": charts.quantity("Milliseconds", "Latency, ms", **LOGARITHMIC),
             "color": colour,
             "tooltip": charts.tooltip(["Result"], ["Megabytes", "Milliseconds", "Decibels"]),
         },
@@ -117,6 +120,7 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
                             "title": "SQNR, dB",
                             "tickCount": 3,
                             "symbolFillColor": theme.MUTED,
+                            "symbolStrokeWidth": 0,
                         }
                     }
                 },
@@ -127,7 +131,7 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
             },
         ],
     }
-    charts.draw(data, spec, "Size, latency and fidelity of each result", 340)
+    charts.draw(data, spec, "Size, latency and fidelity of each result", 380)
 
 
 def _stack_labels(points: list[dict[str, Any]]) -> None:

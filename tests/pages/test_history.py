@@ -1,14 +1,9 @@
 """The Jobs page, and a job's life: progress, cancelling, retrying and deleting."""
 
-import time
-
 import numpy as np
 from playwright.sync_api import expect
-from sqlalchemy import delete
 
-from studio.settings import Settings
-from studio.store.store import Store
-from studio.store.tables import JobRow, new_id
+from tests.pages.history import long_history
 from tests.support import onnx_file
 
 ENDLESS = """g (float[4] x) => (float[4] y) {
@@ -36,24 +31,12 @@ def test_progress_is_live_and_a_job_can_be_cancelled_retried_and_deleted(tab, st
 
 
 def test_five_thousand_jobs_come_a_page_at_a_time(tab, studio, convert_sample):
-    db = Store(Settings(data=studio.data)).db
-    job = convert_sample("digits")
-    with db.write() as session:
-        row = session.get_one(JobRow, job["id"])
-        same = {column.name: getattr(row, column.name) for column in JobRow.__table__.columns}
-        for n in range(5000):
-            own = {"id": new_id(), "model_name": f"old-{n:04}", "created": time.time() - 60 * n}
-            session.add(JobRow(**same | own | {"fingerprint": "old", "model": None}))
-    try:
+    with long_history(studio, convert_sample("digits")["id"], 5000):
         tab.go("Jobs").fill("Search", "old-").sees("5,000 jobs", "old-0000")
         expect(tab.page.locator("tr[data-pick]")).to_have_count(25)
         tab.click("200").sees("old-4999")
         tab.fill("Search", "old-123").sees("10 jobs")
         tab.choose("Status", "Failed").sees("No job matches")
-    finally:
-        with db.write() as session:
-            session.execute(delete(JobRow).filter_by(fingerprint="old"))
-        db.engine.dispose()
 
 
 def test_leaving_a_page_that_polls_never_blanks_the_next(tab, studio, tmp_path):

@@ -14,6 +14,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from samples import FOLDER
+from tests.studio.running import ok
 from tests.support import onnx_file, shared
 
 
@@ -140,3 +141,14 @@ def test_try_all_precisions_fills_the_table_and_any_two_can_be_compared(tab, con
         "Model to check", "LiteRT fp16"
     )
     tab.click("Compare").has_verdict("Verified").sees("Both choose")
+
+
+def test_nan_is_never_drawn_as_agreement(tab, studio, tmp_path):
+    graph = "g (float[1,8] x) => (float[1,8] logits) { h = Exp(x)\n n = Neg(h)\n logits = %s(n) }"
+    files = {
+        role: studio.upload(onnx_file(tmp_path, graph % op, name=f"{op}.onnx"))
+        for role, op in (("source", "Abs"), ("converted", "Log"))
+    }
+    job = ok(studio.api.post("/api/tasks/verify", json={"files": files}))
+    tab.open(f"/result?job={job['id']}").has_verdict("Mismatch").sees("gives NaN", "Worst elements")
+    expect(tab.page.get_by_text("Both choose")).to_have_count(0)

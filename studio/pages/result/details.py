@@ -5,6 +5,7 @@ from typing import Any
 
 import streamlit as st
 
+from converters.formats import registry
 from converters.report import Report
 from studio.pages import calibration, status, tensors
 from studio.pages.result import progress
@@ -22,8 +23,7 @@ def show(job: Job, report: Report) -> None:
     if found := topics.pop("calibration", None):
         calibration.show(found, job.id)
     for topic, value in topics.items():
-        markup.section(topic.replace("_", " ").capitalize())
-        st.json(value if isinstance(value, dict | list) else [value], expanded=2)
+        _topic(topic, value)
 
     run, versions = st.columns(2, gap="medium")
     with run:
@@ -42,6 +42,23 @@ def show(job: Job, report: Report) -> None:
             markup.section("Versions")
             markup.facts(report.versions)
     progress.log(job)
+
+
+def _topic(topic: str, found: Any) -> None:
+    """What a writer has added: plain figures as a table, and anything deeper as JSON."""
+    known = topic in registry.NAMES
+    markup.section(status.format_title(topic) if known else topic.replace("_", " ").capitalize())
+    entries = found if isinstance(found, dict) else {topic: found}
+    deep = {name: value for name, value in entries.items() if isinstance(value, dict | list)}
+    markup.facts(
+        {
+            name.replace("_", " ").capitalize(): f"{value:,}" if type(value) is int else value
+            for name, value in entries.items()
+            if name not in deep
+        }
+    )
+    if deep:
+        st.json(deep, expanded=2)
 
 
 def _quantization(found: Mapping[str, Any]) -> None:

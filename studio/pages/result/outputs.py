@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import streamlit as st
 
 from converters.errors import Refusal
@@ -88,6 +89,10 @@ def _draw(job: Job, report: Report, answer: Job, bar: Any) -> None:
     possible = tasks.possible([trial.source], trial.inputs)
     if any(trial.source[name].shape != trial.converted[name].shape for name in trial.source):
         possible = {view: task for view, task in possible.items() if view in ("boxes", "tensor")}
+    pairs = [(array, trial.converted[name]) for name, array in trial.source.items()]
+    if any(np.isfinite(a).all() and not np.isfinite(b).all() for a, b in pairs):
+        markup.notice("bad", "The converted model gives NaN or infinity for this input")
+        possible = {"tensor": possible["tensor"]}  # the others would hide it
     suggested = report.task.view if report.task and report.task.view != "tensor" else None
     view = bar.segmented_control(
         "View",
@@ -126,7 +131,7 @@ def _class_names(job: Job, bar: Any) -> dict[int, str]:
     usual = st.session_state.get(f"names-{job.model}") or (
         sample and sample.data.get("class_names")
     )
-    upload = uploads.find(st.query_params.get("names", usual))
+    upload = uploads.find(st.query_params.get("names") or usual)
     with session.refusals():
         if upload and (upload.file_count > 1 or upload.size > LARGEST_LABELS):
             raise Refusal("Class names come as one small text file. Drop that file alone.")

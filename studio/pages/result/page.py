@@ -55,9 +55,14 @@ def _header(job: Job) -> None:
             consequence = "The job and its files go. The source model stays."
             actions.confirm_deletion(name, consequence, lambda: desk.jobs.delete(job.id), "jobs")
         if job.state == "done" and job.target:
-            kind = "secondary" if job.verdict == "mismatch" else "primary"
+            wrong = job.verdict == "mismatch"
             url = f"/api/jobs/{job.id}/download"
-            st.link_button("Download", url, type=kind, icon=":material/download:")
+            st.link_button(
+                "Download",
+                url,
+                type="secondary" if wrong else "primary",
+                icon=":material/download:",
+            )
 
 
 def _graph(job: Job, report: Report) -> None:
@@ -72,7 +77,9 @@ def _graph(job: Job, report: Report) -> None:
     summary = report.source if side == "Source" else report.converted
     item = job.files["source"] if side == "Source" else job.files.get("converted", job.id)
     name = summary.file if summary else None
-    if uploads.find(item):
+    if summary and summary.format in graph.SOURCE_CODE:
+        markup.empty("code", "This result is source code", "Its files are under “Use it”.")
+    elif uploads.find(item):
         graph.show("models", item, desk.uploads.files(item), name)
     else:
         graph.show("jobs", item, desk.jobs.files(item), name)

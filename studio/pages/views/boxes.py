@@ -44,7 +44,7 @@ def show(scene: Scene) -> None:
     def row(i: int | None, j: int | None, overlap: float | None) -> dict[str, str]:
         kind = converted.classes[j] if i is None else source.classes[i]
         return {
-            "Class": scene.class_name(kind),
+            "Class": scene.class_name(int(kind)),
             SOURCE: parts.toned("missing", "bad") if i is None else f"{source.scores[i]:.3f}",
             CONVERTED: parts.toned("missing", "bad") if j is None else f"{converted.scores[j]:.3f}",
             "Overlap": words.ABSENT if overlap is None else f"{overlap:.1%}",

@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from flatbuffers import flexbuffers
 
+import converters
 from converters.errors import Refusal
 from converters.formats.litert.reading.operator import FORMS
 from converters.formats.litert.reading.translate import OP_NAMES
@@ -274,3 +275,11 @@ def test_damaged_files_are_refused_or_read(tmp_path):
 def test_mediapipe_fp16():
     path = shared("models/blazeface_fp16/face_detection_short_range.tflite")
     check(path, normal(1, 128, 128, 3), tolerance=2e-3)
+
+
+def test_layers_are_compared_under_the_files_own_names(tmp_path):
+    path = convert(tmp_path, network, [1, 6, 8, 4])
+    report = converters.convert(path, "onnx", tmp_path / "out", layers=True).report
+    assert (report.verdict, report.first_divergence) == ("verified", None)
+    names = {detail["name"] for detail in Interpreter(str(path)).get_tensor_details()}
+    assert [layer.tensor in names for layer in report.layers[:-1]] == [True, True]

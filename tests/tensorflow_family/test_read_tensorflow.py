@@ -11,7 +11,10 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+import converters
 from converters.errors import Refusal
+from converters.lowering import lower
+from converters.passes import simplify
 from tests.support import shared
 from tests.tensorflow_family.helpers import assert_same, load, normal, read, run_hub
 
@@ -70,6 +73,18 @@ def test_hub_tensors_equal_the_tensorflow_tensors_of_their_names(tmp_path):
     del hub.proto.graph.output[:]
     hub.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     assert_same(run_hub(hub, FEED), runner.trace(FEED, names))
+
+
+def test_what_keras_spells_out_comes_back_whole(tmp_path):
+    steps = [keras.layers.Activation("gelu"), keras.layers.UpSampling2D((2, 4))]
+    steps.append(keras.layers.PReLU(keras.initializers.RandomNormal(seed=0), shared_axes=[1, 2]))
+    keras.Sequential([keras.Input((None, None, 3), name="x"), *steps]).save(
+        tmp_path / "model.keras"
+    )
+    _, hub = check("keras", tmp_path / "model.keras", {"x": normal(2, 4, 5, 3)})
+    ops = {node.op for node in simplify(lower(hub, [])).nodes}
+    assert {"Gelu", "Resize", "PRelu"} <= ops
+    assert not {"Erf", "Expand"} & ops
 
 
 def test_sequential_recurrent_model(tmp_path):
@@ -233,3 +248,51 @@ def test_ops_that_tf2onnx_lacks_or_bends(tmp_path):
 def test_keras_2_file_from_the_wild():
     path = shared("models/cifar_resnet_h5/pretrainedResnet.h5")
     check("h5", path, {"input_1": normal(2, 32, 32, 3) * 50})
+
+
+def test_tensorflow_1_training_switch_and_fake_quantization(tmp_path):
+    def build():
+        v1.disable_control_flow_v2()
+        x = tf.cast(v1.placeholder("uint8", [None, 6, 6, 3], "image"), "float32") / 64
+        training = v1.placeholder_with_default(False, [], "is_training")
+        x = tf.nn.conv2d(
+            x,
+            tf.quantization.fake_quant_with_min_max_vars(normal(3, 3, 3, 2), -2.0, 2.0),
+            1,
+            "SAME",
+        )
+        x = v1.nn.fused_batch_norm(
+            x, *(normal(2, seed=s) ** 2 for s in range(4)), is_training=False
+        )[0]
+        tf.identity(v1.cond(training, lambda: tf.nn.dropout(x, 0.5), lambda: x), "y")
+        v1.enable_control_flow_v2()
+
+    feed = {"image": np.random.default_rng(0).integers(0, 256, (2, 6, 6, 3), np.uint8)}
+    runner, _ = check("pb", frozen(tmp_path, build), feed)
+    assert [spec.name for spec in runner.outputs] == ["y"]
+
+
+def test_keras_2_calls_into_tensorflow_must_only_compute(tmp_path):
+    x = tf_keras.Input((4,), name="x")
+    tf_keras.Model(x, tf.math.tanh(x[:, 1:]) * 2).save(tmp_path / "model.h5")
+    check("h5", tmp_path / "model.h5", {"x": normal(2, 4)})
+    with h5py.File(tmp_path / "model.h5", "a") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace(
+            '"math.tanh"', '"io.read_file"'
+        )
+    with pytest.raises(Refusal, match=r"it calls tf\.io\.read_file"):
+        read("h5", tmp_path / "model.h5")
+
+
+def test_exported_keras_model_is_cut_inside_and_verified(tmp_path):
+    two_headed(keras).export(str(tmp_path / "saved"), verbose=False)
+    report = converters.convert(
+        tmp_path / "saved", "litert", tmp_path / "whole", layers=True
+    ).report
+    assert (report.verdict, report.first_divergence) == ("verified", None)
+    end = next(layer.tensor for layer in report.layers if layer.tensor.endswith("conv/BiasAdd"))
+    report = converters.convert(
+        tmp_path / "saved", "onnx", tmp_path / "cut", cut_outputs=[end]
+    ).report
+    assert report.verdict == "verified", report.reason
+    assert [spec.name for spec in report.inputs + report.outputs] == ["z_in", end]

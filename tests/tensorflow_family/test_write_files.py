@@ -15,6 +15,7 @@ import converters
 from converters.errors import Refusal
 from converters.formats import registry
 from converters.formats.pb import write as pb_writer
+from converters.formats.saved_model import checkpoint
 from converters.formats.tfjs import shards
 from converters.formats.tfjs.dialect import FUSED, OPS
 from tests.support import onnx_file, onnx_model
@@ -121,6 +122,15 @@ def test_saved_model_serves_other_tensorflow_tools(tmp_path, network):
     assert_same(found, wanted, 1e-3)
     lite = Interpreter(model_content=tf.lite.TFLiteConverter.from_saved_model(folder).convert())
     assert_same(lite.get_signature_runner()(x=x), wanted, 1e-3)
+
+
+def test_saved_model_weights_may_span_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "SHARD_BYTES", 20_000)
+    text = "g (float[1,70] x) => (float[] y) { m = MatMul(x, a)  t = Tanh(m)  y = MatMul(t, b) }"
+    source, feed = onnx_file(tmp_path, text, a=(70, 70), b=(70, 60)), {"x": normal(1, 70)}
+    _, written = write(source, "saved_model", tmp_path / "out")
+    assert len(list((written.model.path / "variables").iterdir())) == 3  # two shards and an index
+    assert_same(load("saved_model", written.model.path).run(feed), expected(source, feed))
 
 
 def test_frozen_graph_beyond_the_limit_points_to_saved_model(tmp_path, network, monkeypatch):

@@ -19,7 +19,7 @@ ACTIVATIONS = {
     "HardSwish": "hard_silu", "Softmax": "softmax", "LogSoftmax": "log_softmax",
 }  # fmt: skip
 FUNCTIONS = {
-    "Abs": "absolute", "Neg": "negative", "Log": "log", "Sqrt": "sqrt", "Rsqrt": "rsqrt",
+    "Abs": "absolute", "Log": "log", "Sqrt": "sqrt", "Rsqrt": "rsqrt",
     "Sin": "sin", "Cos": "cos", "Atan": "arctan", "Erf": "erf", "Floor": "floor", "Ceil": "ceil",
     "Round": "round", "Sign": "sign", "Not": "logical_not", "Add": "add", "Sub": "subtract",
     "Mul": "multiply", "Div": "divide", "Mod": "mod", "Pow": "power", "Max": "maximum",
@@ -174,6 +174,7 @@ FORMS: dict[str, Callable[..., Any]] = {
         ACTIVATIONS,
         lambda k, node, x, axis=-1: k.layer("Activation", x, activation=ACTIVATIONS[node.op]),
     ),
+    "Neg": lambda k, node, x: k.tensor(k.b.Mul(x, -1)),
     "Relu": lambda k, node, x: clip(k, k.tensor(x), (0, math.inf)),
     "Clip": lambda k, node, x, min, max: clip(k, k.tensor(x), (min, max)),
     "Cast": lambda k, node, x, to: k.tensor(x),  # the writer casts every result to its type

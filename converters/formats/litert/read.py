@@ -33,4 +33,7 @@ def read(model: ModelFile, options: Options) -> Hub:
         raise Refusal(
             f"{model.path.name} is damaged or cut short ({error}). Copy or export it again."
         ) from error
-    return Hub(to_onnx(graph), model.path.parent)
+    proto = to_onnx(graph)
+    made = {name for node in proto.graph.node for name in node.output}
+    real = {x.origin.tensor for node in graph.nodes for x in node.outputs if x.origin}
+    return Hub(proto, model.path.parent, frozenset(made - real - {p.name for p in graph.outputs}))

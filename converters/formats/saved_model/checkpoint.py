@@ -1,5 +1,7 @@
 """Moves a graph's weights into variables, where they load quickly and may exceed 2 GB."""
 
+import errno
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +9,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.variable_pb2 import VariableDef
 
+from converters.core.graph import Array
 from converters.formats.tf_common.nodes import Nodes, Tensor
 
 SMALLEST_VARIABLE = 1 << 14  # bytes
+SHARD_BYTES = 1 << 28
 
 
 def store_weights(nodes: Nodes, meta_graph: Any, folder: Path) -> None:
@@ -24,14 +28,7 @@ def store_weights(nodes: Nodes, meta_graph: Any, folder: Path) -> None:
     if not weights:
         return
     names = list(weights)
-    folder.mkdir()
-    with tf.device("/CPU:0"):
-        tf.raw_ops.SaveV2(
-            prefix=str(folder / "variables"),
-            tensor_names=names,
-            shape_and_slices=[""] * len(names),
-            tensors=[array for _, array in weights.values()],
-        )
+    _save({name: array for name, (_, array) in weights.items()}, folder)
 
     nodes.scope = "save"
     path = nodes.op("PlaceholderWithDefault", _text(nodes, "model"), shape=())
@@ -63,6 +60,29 @@ def store_weights(nodes: Nodes, meta_graph: Any, folder: Path) -> None:
     meta_graph.saver_def.restore_op_name = nodes.proto.node[-1].name
     meta_graph.saver_def.filename_tensor_name = f"{path.name}:0"
     meta_graph.saver_def.version = meta_graph.saver_def.V2
+
+
+def _save(arrays: Mapping[str, Array], folder: Path) -> None:
+    """TensorFlow copies what it saves, so it is given one shard at a time."""
+    ends = np.cumsum([array.nbytes for array in arrays.values()])
+    shards: dict[str, list[str]] = {}
+    for name, end in zip(arrays, ends, strict=True):
+        shards.setdefault(str(folder / "parts" / str(end // SHARD_BYTES)), []).append(name)
+    (folder / "parts").mkdir(parents=True)
+    try:
+        with tf.device("/CPU:0"):
+            for prefix, names in shards.items():
+                tensors = [tf.constant(arrays[name]) for name in names]
+                slices = [""] * len(names)
+                tf.raw_ops.SaveV2(
+                    prefix=prefix, tensor_names=names, shape_and_slices=slices, tensors=tensors
+                )
+            whole = str(folder / "variables")
+            tf.raw_ops.MergeV2Checkpoints(
+                checkpoint_prefixes=list(shards), destination_prefix=whole
+            )
+    except tf.errors.ResourceExhaustedError as error:  # what it makes of a full disk
+        raise OSError(errno.ENOSPC, error.message, str(folder)) from error
 
 
 def _text(nodes: Nodes, text: str | list[str]) -> Tensor:

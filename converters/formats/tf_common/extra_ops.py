@@ -1,5 +1,6 @@
 """Rewriters for what current Keras emits, and tf2onnx lacks or translates into something slow."""
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -39,6 +40,34 @@ def restore_gelu(graph: Any, nodes: list[Any]) -> list[Any]:
                 _become(graph, node, op("Add", curve, 1))
                 break
     return graph.get_nodes()
+
+
+def restore_prelu(graph: Any, nodes: list[Any]) -> list[Any]:
+    """Keras spells PReLU as relu(x) + c * relu(-x)."""
+    for node in [node for node in nodes if node.type in ("Add", "AddV2")]:
+        for positive, scaled in itertools.permutations(node.inputs):
+            if positive.type == "Relu" and scaled.type == "Mul":
+                x = positive.input[0]
+                slopes = [
+                    c for c, other in itertools.permutations(scaled.inputs) if _mirrors(other, x)
+                ]
+                if (
+                    slopes
+                    and slopes[0].is_const()
+                    and graph.get_shape(x) == graph.get_shape(node.output[0])
+                ):
+                    slope = graph.make_const(
+                        make_name("slope"), np.asarray(-slopes[0].get_tensor_value(as_list=False))
+                    )
+                    _become(graph, node, _maker(graph, node)("PRelu", x, slope.output[0]))
+    return graph.get_nodes()
+
+
+def _mirrors(node: Any, x: str) -> bool:
+    """Whether this node is relu(-x)."""
+    return bool(
+        node.type == "Relu" and node.inputs[0].type == "Neg" and node.inputs[0].input == [x]
+    )
 
 
 def restore_upsampling(graph: Any, nodes: list[Any]) -> list[Any]:
@@ -88,4 +117,4 @@ def _maker(graph: Any, node: Any) -> Callable[..., str]:
     return op
 
 
-REWRITERS = [restore_gelu, restore_upsampling, spell_out_missing_ops]
+REWRITERS = [restore_gelu, restore_prelu, restore_upsampling, spell_out_missing_ops]

@@ -41,12 +41,14 @@ def to_hub(whole: Frozen, options: Options, folder: Path) -> Hub:
         for node in body.node:
             if node.op_type == "Identity":  # was a TensorList op, and kept its element shape
                 del node.input[1:]
-    _return_names(proto.graph, {node.name for node in frozen.proto.node})
+    originals = {node.name for node in frozen.proto.node}
+    _return_names(proto.graph, originals)
     _name_interface(proto.graph, frozen)
     used = {""} | {node.domain for node in proto.graph.node}
     for entry in [entry for entry in proto.opset_import if entry.domain not in used]:
         proto.opset_import.remove(entry)
-    return Hub(proto, folder)
+    made = {name for node in proto.graph.node for name in node.output} - set(frozen.outputs)
+    return Hub(proto, folder, frozenset(name for name in made if node_name(name) not in originals))
 
 
 @contextmanager

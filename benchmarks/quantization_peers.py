@@ -31,6 +31,7 @@ def run_openvino(model: Any) -> Model:
 
 
 def onnx_runtime(source: Path, feeds: Iterable[Feed], folder: Path) -> Model:
+    import onnx
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -40,7 +41,11 @@ def onnx_runtime(source: Path, feeds: Iterable[Feed], folder: Path) -> Model:
             return next(self.remaining, None)
 
     path = folder / "onnxruntime.onnx"
-    quantization.quant_pre_process(str(source), str(path), skip_symbolic_shape=True)
+    model = onnx.load(source)
+    if model.opset_import[0].version < 13:  # the first with a scale for each channel
+        model = onnx.version_converter.convert_version(model, 13)
+    onnx.save(model, path)
+    quantization.quant_pre_process(str(path), str(path), skip_symbolic_shape=True)
     quantization.quantize_static(path, path, Reader(), per_channel=True)
     return run_onnx(path)
 

@@ -47,7 +47,11 @@ def npz_members(entry: Entry) -> dict[str, Entry]:
 
 
 def _file_entry(name: str, file: Path) -> Entry:
-    return Entry(PurePosixPath(name), partial(Path.open, file, "rb"))
+    return Entry(PurePosixPath(name), partial(_open_file, file))
+
+
+def _open_file(file: Path) -> IO[bytes]:
+    return file.open("rb")
 
 
 def _open_member(entry: Entry, name: str) -> IO[bytes]:

@@ -64,7 +64,7 @@ def record(
         for node, (precision, reason) in kept.items()
     ]
     count = sum(node in lowered for node in products)
-    details = {
+    details: dict[str, Any] = {
         "mode": job.options.precision,
         "integer_layers": count,
         "float_layers": len(products) - count,

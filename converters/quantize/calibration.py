@@ -14,7 +14,7 @@ from converters.quantize.channels import Channels
 from converters.quantize.equalize import equalize
 from converters.quantize.feeds import Feeds
 from converters.quantize.probe import observe
-from converters.quantize.saturation import EVERYTHING, useful_ranges
+from converters.quantize.saturation import EVERYTHING, SCORE_LOGITS, unclipped, useful_ranges
 from converters.quantize.scales import Range
 from converters.quantize.statistics import Extremes, Histogram
 from converters.quantize.weights import Moments
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from converters.formats.base import Feed
 
 _GATED = ("HardSwish", "Sigmoid", "Mul")
+_CONFIDENT = 5.0  # a logit that a detector must be able to give, even if no sample made it
 _MASK_SAMPLES = 32
 _WIDE_MARGIN = 1.5  # 16 bits have steps to spare, so they leave room for larger values
 
@@ -85,6 +86,8 @@ def measure(
             span = histogram.best_range(
                 limit, 255, symmetric, caution=extremes[value].rarity if value in extremes else 1.0
             )
+        if limit == SCORE_LOGITS:
+            span = span[0], max(span[1], _CONFIDENT)
         found.ranges[value] = span
     return found
 
@@ -121,12 +124,3 @@ def _measure_extremes(graph: Graph, feeds: Iterator[Feed]) -> dict[Value, Extrem
         for extreme, array in zip(extremes.values(), arrays, strict=True):
             extreme.add(array)
     return extremes
-
-
-def unclipped(graph: Graph) -> set[Value]:
-    """The inputs, and all from the last layers on: there the rare large values are the answer."""
-    found = {port.value for port in graph.outputs}
-    for node in reversed(graph.nodes):
-        if node.op not in layers.WEIGHT_AXIS and not found.isdisjoint(node.outputs):
-            found.update(node.inputs)
-    return found | {port.value for port in graph.inputs}

@@ -119,7 +119,8 @@ class Channels:
         shared = np.broadcast_shapes(*(_without(self.of(part).shape, axes) for part in parts))
         arguments = [
             np.broadcast_to(
-                self.of(part), [part.shape[a] if a in axes else n for a, n in enumerate(shared)]
+                self.of(part),
+                [int(part.shape[a]) if a in axes else n for a, n in enumerate(shared)],
             )
             for part in parts
         ]

@@ -77,7 +77,7 @@ def _open_gates(graph: Graph, peaks: dict[Value, Array]) -> None:
     Both are `x * gate(x)`. A 1x1 depthwise convolution before the gate takes the factor back out,
     at the cost of an op or two.
     """
-    readers, nodes = graph.consumers(), []
+    readers, nodes = graph.consumers(), list[Node]()
     for node in graph.nodes:
         x = node.inputs[0]
         if _is_uneven(x, peaks) and node.op == "HardSwish" and len(readers[x]) == 1:

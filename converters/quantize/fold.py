@@ -128,7 +128,7 @@ class _Folder:
     def _fold(self, node: Node) -> list[Value] | None:
         if node.op in ("QuantizeLinear", "DequantizeLinear"):
             result = self._quantize(node) if node.op == "QuantizeLinear" else self._dequantize(node)
-            return result and [result]
+            return [result] if result else None
         if not node.inputs or node.output.is_weight:
             return None
         if node.output.dtype != FLOAT:
@@ -142,12 +142,12 @@ class _Folder:
             return None
         grid = self.wanted.get(node.output)
         if node.op in ("Relu", "Clip"):
-            return grid and [self._clip(self._on(node.inputs[0], grid), _bounds(node))]
+            return [self._clip(self._on(node.inputs[0], grid), _bounds(node))] if grid else None
         if node not in self.able:
             return None
         if node.op in SAME_SCALE and not (self.general and node.op == "AveragePool"):
             return self._same_scale(node, grid)
-        return grid and [self._compute(node, grid)]
+        return [self._compute(node, grid)] if grid else None
 
     def _quantize(self, node: Node) -> Value | None:
         x, quant = node.inputs[0], node.attrs["quant"]

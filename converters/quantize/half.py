@@ -66,10 +66,12 @@ def compute_in_half(graph: Graph, job: Conversion) -> Graph:
     requested, large = account.requested_sources(graph, job), _large_values(graph, job)
     able = {n for n in graph.nodes if n.op in _SAFE_OPS and layers.is_activation(n.output)}
     able = {n for n in able if n.source not in requested and not _squares(n)}
-    unsafe = [node for node in graph.nodes if node in able and not _is_safe(node, large)]
+    unsafe = [n for n in graph.nodes if n in able and not _is_safe(n, large)]
+    otherwise_half = between_products(graph, able, {})
     able -= set(unsafe)
     clips = {node: clip for node, clip in fused_clips(graph).items() if clip in able}
     chosen = between_products(graph, able, clips)
+    unsafe = [node for node in unsafe if node in otherwise_half]
     _record(job, graph, requested, unsafe, chosen)
 
     nodes: list[Node] = []
@@ -95,6 +97,7 @@ def compute_in_half(graph: Graph, job: Conversion) -> Graph:
             nodes.append(value.node)
     graph.nodes = nodes
     graph.sweep()
+    _store(graph, requested, [])  # tables, and the weights of layers that compute in float32
     return graph
 
 

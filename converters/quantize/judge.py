@@ -34,7 +34,7 @@ class Judge:
         passed = all(each.passed for each in lossy.judge(self._task, self._outputs, outputs))
         return min(map(_decibels, self._measured, measured), default=metrics.MAX_DB), passed
 
-    def _run(self, graph: Graph) -> tuple[list[Feed], list[Sequence[Array]]]:
+    def _run(self, graph: Graph) -> tuple[list[Feed], list[tuple[Array, ...]]]:
         """The outputs for each sample, and each measured value over the samples."""
         names, values = [port.name for port in graph.outputs], [p.value for p in graph.outputs]
         rows = list(observe(graph, [*values, *_smooth_results(graph)], self._feeds))

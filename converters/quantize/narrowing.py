@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from converters.core.graph import Graph, Node, Quant, Value
-from converters.quantize.calibration import unclipped
 from converters.quantize.judge import Judge
 from converters.quantize.placement import Scheme, fused_clips
 from converters.quantize.rules import SAME_SCALE
+from converters.quantize.saturation import unclipped
 from converters.quantize.scales import Range, add_node
 
 _SHRINKS = (0.7, 0.5, 0.35)

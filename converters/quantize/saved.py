@@ -88,7 +88,7 @@ class Ledger:
         """The calibration, the layers that it kept in float, and a description for the report."""
         header, named = read_ranges(path)
         if is_cache(path):
-            found, kept = Calibration(self._from_cache(named, symmetric)), []
+            found, kept = Calibration(self._from_cache(named, symmetric)), list[Node]()
             tensors = [
                 name for name, value in self.tensors.items() if value.origin or not value.node
             ]

@@ -61,10 +61,10 @@ def _unrounded(b: Rewriter, node: Node) -> Value | None:
     if quant.axis is not None:
         limits = np.iinfo(quant.zero_point.dtype)
         shape = evaluate.along(quant.scale, quant, x.rank).shape
-        low, high = (
+        lows, highs = (
             evaluate.dequantize(np.full(shape, n), quant) for n in (limits.min, limits.max)
         )
-        return b.Min(b.Max(x, low), high)
+        return b.Min(b.Max(x, lows), highs)
     low, high = span_of(quant)
     source = x
     while mover := source.made_by(*EXACT_MOVES - {"Concat", "Pad"}):

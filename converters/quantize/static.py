@@ -26,7 +26,7 @@ from converters.quantize.placement import (
     mixed_concats,
 )
 from converters.quantize.ports import use_integer_ports
-from converters.quantize.rules import PRODUCTS, Rules
+from converters.quantize.rules import EXACT_MOVES, PRODUCTS, Rules
 from converters.quantize.saved import Ledger
 from converters.quantize.search import Findings, Search
 
@@ -122,8 +122,11 @@ class _Plan:
 
     def search(self, feeds: Feeds, job: Conversion) -> Findings:
         chosen, clips = self.chosen(), fused_clips(self.graph)
-        fused = set(clips.values())
-        candidates = [node for node in self.graph.nodes if node in chosen and node not in fused]
+        # A move adds no error of its own, and goes to float with the layers around it.
+        fused, moves = set(clips.values()), EXACT_MOVES - {"Concat"}
+        candidates = [
+            n for n in self.graph.nodes if n in chosen and n not in fused and n.op not in moves
+        ]
 
         def only(run: Sequence[Node]) -> Graph:
             return self._inserter.build({*run, *(clips[node] for node in run if node in clips)})

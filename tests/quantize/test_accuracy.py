@@ -37,6 +37,22 @@ def test_scores_survive_beside_boxes(tmp_path, integer_only):
     assert np.abs(found - wanted)[:, :4].max() < 13
 
 
+def test_a_score_can_exceed_any_that_calibration_saw(tmp_path):
+    text = """g (float[1,2,12,10] x) => (float[1,120] y) {
+        a = Conv(x, w, b)
+        r = Reshape(a, shape)
+        y = Sigmoid(r)
+    }"""
+    weights = {"w": np.ones((1, 2, 1, 1), "f"), "b": np.float32([-6]), "shape": np.array([1, 120])}
+    samples = np.random.default_rng(0).uniform(0, 5, (20, 1, 12, 10))
+    np.save(tmp_path / "quiet.npy", np.concatenate([samples, 5 - samples], 1))
+    result = convert(
+        tmp_path, onnx_model(text, **weights), calibration=tmp_path / "quiet.npy", verify=False
+    )
+    (scores,) = run_our_file(result.folder, {"x": np.full((1, 2, 12, 10), 4.5, "f")})
+    np.testing.assert_allclose(scores, 1 / (1 + np.exp(-3)), atol=0.02)
+
+
 def test_one_integer_output_for_boxes_and_scores_is_a_mismatch(tmp_path):
     report = convert(tmp_path, detection_head(), io_type="int8").report
     assert report.verdict == "mismatch"

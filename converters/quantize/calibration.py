@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from converters.conversion import Progress
     from converters.formats.base import Feed
 
-_GATED = ("HardSwish", "Sigmoid", "Mul")
+_GATED = ("Conv", "HardSwish", "Sigmoid", "Mul")
 _CONFIDENT = 5.0  # a logit that a detector must be able to give, even if no sample made it
-_MASK_SAMPLES = 32
+_MASK_SAMPLES = 16
+_WIDE_ROOM = 16  # with 16 bits, only a channel this much smaller than the peak needs rescaling
 _WIDE_MARGIN = 1.5  # 16 bits have steps to spare, so they leave room for larger values
 
 
@@ -58,7 +59,7 @@ def measure(
             found.source_peaks[name] = float(extreme.magnitudes(EVERYTHING).max())
         peaks = extreme.expected_peaks(before.get(value, EVERYTHING))
         if peaks.size > 1 and np.isfinite(peaks).all():
-            found.peaks[value] = peaks
+            found.peaks[value] = peaks if bits == 8 else np.minimum(_WIDE_ROOM * peaks, peaks.max())
     factors = equalize(graph, found.peaks, per_channel)
     rescaled = (n for n in graph.nodes if layers.has_weights(n) and n.output in factors)
     found.equalized = {node: float(factors[node.output].max()) for node in rescaled}

@@ -49,7 +49,7 @@ class Channels:
         roots = np.array([self._root(index) for index in range(len(self._parent))])
         self.count = len(roots)
         self._shares = np.bincount(roots)[roots]
-        self.ids = {value: roots[ids] for value, ids in self.ids.items()}
+        self.ids = {value: _compact(roots[ids]) for value, ids in self.ids.items()}
 
     def of(self, value: Value) -> Array:
         return self.ids.get(value, np.full([1] * value.rank, PINNED))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -35,22 +34,40 @@ def find_masks(graph: Graph) -> dict[Node, list[tuple[Node, int]]]:
 
 
 def measure_depth(graph: Graph, feeds: Iterable[Feed]) -> float:
-    """How far a mask has to lower a score for it never to count."""
+    """How deep a mask has to be for the softmaxes to stay as they are, or 0 if nothing will do."""
     softmaxes = list(find_masks(graph))
     if not softmaxes:
         return 0.0
-    least, most = math.inf, -math.inf  # of the rows' best scores
+    least = most = 0.0  # of the rows' best scores
     for arrays in observe(graph, [node.inputs[0] for node in softmaxes], feeds):
         for node, scores in zip(softmaxes, arrays, strict=True):
             rows = scores.max(node.attrs["axis"])
             rows = rows[rows > -HUGE]
             least, most = float(rows.min(initial=least)), float(rows.max(initial=most))
-    return max(most - least, 0) + _NEGLIGIBLE
+    # A mask may be scaled down on its way, and a huge constant may be no mask at all.
+    depths = ((most - least + _NEGLIGIBLE) * factor for factor in (1, 4, 16))
+    return next((depth for depth in depths if _is_harmless(graph, depth, feeds)), 0.0)
+
+
+def _is_harmless(graph: Graph, depth: float, feeds: Iterable[Feed]) -> bool:
+    """Rows that are masked throughout have no meaning, and may change."""
+    softmaxes, softened = list(find_masks(graph)), graph.copy()
+    twins = [node.output for node in find_masks(softened)]
+    soften(softened, depth)
+    values = [value for node in softmaxes for value in (node.inputs[0], node.output)]
+    for before, after in zip(
+        observe(graph, values, feeds), observe(softened, twins, feeds), strict=True
+    ):
+        for node, scores, old, new in zip(softmaxes, before[::2], before[1::2], after, strict=True):
+            meaningful = scores.max(node.attrs["axis"], keepdims=True) > -HUGE
+            if (meaningful & (np.abs(old - new) > 1e-3)).any():
+                return False
+    return True
 
 
 def soften(graph: Graph, depth: float) -> None:
     """Replace the masks' constants, in place, by ones that are only just deep enough."""
-    for softmax, entries in find_masks(graph).items():
+    for softmax, entries in find_masks(graph).items() if depth else ():
         softmax.inputs[0].origin = None
         for node, index in entries:
             array = node.inputs[index].const

@@ -1,9 +1,14 @@
 """The graphs on which int8 usually fails without a word."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from benchmarks.litert_files import run_our_file
+from converters.hub import Hub
+from converters.lowering import lower
+from converters.quantize import masks, probe
 from tests.compiler.harness import run_onnx, seeded
 from tests.quantize.helpers import SAME, convert, normal, operators, scales, typed_operators
 from tests.support import onnx_model
@@ -35,6 +40,24 @@ def test_scores_survive_beside_boxes(tmp_path, integer_only):
     assert result.verdict == "verified" and typed_operators(result)["CONV_2D int8"] == 2
     assert np.abs(found - wanted)[:, 4:].max() < 0.02
     assert np.abs(found - wanted)[:, :4].max() < 13
+
+
+@pytest.mark.parametrize(
+    ("scores", "constant", "softened"),
+    [
+        ("m = Add(x, c) s = Mul(m, eighth)", [0, 0, -1e9, 0], True),
+        ("s = Mul(x, c)", [1e4] * 4, False),
+    ],
+)
+def test_a_mask_is_softened_only_if_the_softmax_stays_the_same(scores, constant, softened):
+    text = f"g (float[3,4] x) => (float[3,4] y) {{ {scores} y = Softmax(s) }}"
+    model = onnx_model(text, c=np.float32(constant), eighth=np.float32(0.125))
+    graph, feeds = lower(Hub(model, Path())), [{"x": normal(0, 3, 4, std=1e-4)}]
+    depth = masks.measure_depth(graph, feeds)
+    masks.soften(graph, depth)
+    assert bool(depth) == softened and depth < 300
+    (found,), (wanted,) = probe.outputs(graph, feeds), run_onnx(model, feeds[0])
+    np.testing.assert_allclose(found["y"], wanted, atol=1e-3)
 
 
 def test_a_score_can_exceed_any_that_calibration_saw(tmp_path):

@@ -50,8 +50,9 @@ def extract(archive: Path, folder: Path) -> list[Path]:
                 f"{archive.name!r} could not be unpacked: {error.strerror}. Check the free disk "
                 "space and the names in the archive, or unpack it yourself and give the files."
             ) from error
+        cause = str(error).partition(":\n")[0]  # tarfile goes on to list each method that it tried
         raise Refusal(
-            f"{archive.name!r} is damaged, cut short, or not a zip or tar archive ({error}). "
+            f"{archive.name!r} is damaged, cut short, or not a zip or tar archive ({cause}). "
             "Download it again, or unpack it yourself and give the files."
         ) from error
 

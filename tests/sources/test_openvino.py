@@ -32,6 +32,27 @@ def test_names_and_order_survive_in_stock_openvino(tmp_path):
         assert name in model.outputs[index].names
 
 
+def test_an_input_that_is_also_an_output(tmp_path):
+    text = "g (float[2] x, float[2] u) => (float[2] x, float[2] y, float[2] u) { y = Relu(x) }"
+    result = write_and_compare(onnx_file(tmp_path, text), "openvino")
+    assert converters.convert(result.folder, "onnx", tmp_path / "back").verdict == "verified"
+
+
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_a_window_that_starts_in_the_padding_is_dropped(pool, tmp_path):
+    text = f"""g (float[1,2,15,20] x) => (float[1,2,?,?] y) {{
+        y = {pool}<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x) }}"""
+    write_and_compare(onnx_file(tmp_path, text), "openvino")
+
+
+@pytest.mark.parametrize(("op", "rows"), [("RNN", 3), ("GRU", 9), ("LSTM", 12)])
+def test_sequences_end_at_their_own_lengths(op, rows, tmp_path):
+    text = f"""g (float[5,2,4] x) => (float[5,2,2,3] y, float[2,2,3] h) <int32[2] ends = {{5, 2}}> {{
+        y, h = {op}<hidden_size=3, direction="bidirectional">(x, w, r, b, ends) }}"""
+    weights = {"w": (2, rows, 4), "r": (2, rows, 3), "b": (2, 2 * rows)}
+    write_and_compare(onnx_file(tmp_path, text, **weights), "openvino")
+
+
 def test_fp16_halves_the_weights(tmp_path):
     source = onnx_file(tmp_path, NET, **WEIGHTS)
     results = (

@@ -118,6 +118,8 @@ class Ir:
 
         self._input_names = [choose(port, port) for port in self.model.inputs]
         results = self.model.get_results()
+        if self.provenance:  # an input may be an output too, under the same name
+            taken -= {entry.name for entry in self.provenance.outputs}
         self._output_names = [choose(node.output(0), node.input_value(0)) for node in results]
 
     def _cut(self, starts: Sequence[str], ends: Sequence[str]) -> None:

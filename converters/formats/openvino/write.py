@@ -57,9 +57,8 @@ def _unchanged(source: ir.Ir) -> Provenance:
 
 def _from_onnx(job: Conversion, scratch: Path, is_float: bool) -> Converted:
     refuse_custom_ops(job.hub.proto)
-    nodes = [node for body, _ in protos.bodies(job.hub.proto) for node in body.node]
-    # OpenVINO's reader lacks most integer ops, and the core graph has them all as Q/DQ.
-    integer = any(node.op_type.startswith(("QLinear", "QGemm")) for node in nodes)
+    nodes = (node for body, _ in protos.bodies(job.hub.proto) for node in body.node)
+    misread = any(map(_is_misread, nodes))
 
     def direct() -> Converted:
         job.progress("write", 0)
@@ -74,12 +73,26 @@ def _from_onnx(job: Conversion, scratch: Path, is_float: bool) -> Converted:
     try:
         if not is_float:
             return through_core()
-        return staging.either_way(job, direct, through_core, prefer_core=integer)
+        return staging.either_way(job, direct, through_core, prefer_core=misread)
     except Unsupported as reason:
         raise Refusal(
             f"The model cannot be written, because {reason}. Fix its input sizes with --shape, "
             "or leave that node out with --cut-outputs."
         ) from reason
+
+
+def _is_misread(node: onnx.NodeProto) -> bool:
+    """Whether OpenVINO's reader lacks the node, or gives it a meaning other than ONNX's."""
+    if node.op_type in ("MaxPool", "AveragePool", "LpPool"):
+        # It keeps a last window that starts beyond the input, which ONNX drops.
+        given = {attr.name: onnx.helper.get_attribute_value(attr) for attr in node.attribute}
+        kernel = given.get("kernel_shape", [])
+        ends = given.get("pads", [0, 0] * len(kernel))[len(kernel) :]
+        axes = zip(kernel, given.get("strides", [1] * len(kernel)), ends, strict=False)
+        return bool(given.get("ceil_mode")) and any(end + step > size for size, step, end in axes)
+    if node.op_type in ("RNN", "GRU", "LSTM"):
+        return any(node.input[4:5])  # it does not always stop at each sequence's own length
+    return node.op_type.startswith(("QLinear", "QGemm"))
 
 
 def _convert(staged: staging.Staged, path: Path) -> Converted:
@@ -90,7 +103,19 @@ def _convert(staged: staging.Staged, path: Path) -> Converted:
         raise Unsupported(f"OpenVINO's reader declines it ({ir.cause(error)[:400]})") from error
     if any(port.get_partial_shape().rank.is_dynamic for port in model.outputs):
         raise Unsupported("OpenVINO cannot tell the rank of an output")
+    _merge_passed_inputs(model, staged.provenance)
     return model, staged.provenance
+
+
+def _merge_passed_inputs(model: ov.Model, provenance: Provenance) -> None:
+    """For an input that is also an output, OpenVINO's reader adds a second input."""
+    inputs = {spec.name for spec in provenance.inputs}
+    for result, spec in zip(model.get_results(), provenance.outputs, strict=True):
+        if spec.name in inputs:
+            real, found = model.input(spec.name), result.input_value(0)
+            if ir.key(found) != ir.key(real):
+                found.replace(real)
+                model.remove_parameter(found.get_node())
 
 
 def _name_interface(model: ov.Model, provenance: Provenance) -> None:

@@ -6,6 +6,7 @@ import math
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,8 @@ def _inner_tensors(hub: Hub) -> list[InnerTensor]:
     found = []
     for node in hub.proto.graph.node:
         for name in filter(None, node.output if node.op_type != "Constant" else ()):
+            if name in hub.invented:
+                continue
             tensor = InnerTensor(name=name, node=node.name or node.output[0], op=node.op_type)
             if name in types:
                 spec = protos.spec(onnx.ValueInfoProto(name=name, type=types[name]))
@@ -129,7 +132,7 @@ def _check_ops(source: ModelFile, options: Options, hub: Hub) -> None:
         done = {"cut_inputs": [], "cut_outputs": [], "shape": {}, "fold_preprocessing": False}
         twin = onnx.ModelProto()
         twin.CopyFrom(hub.proto)
-        hub = _job(source, options.model_copy(update=done), Hub(twin, hub.folder)).hub
+        hub = _job(source, options.model_copy(update=done), replace(hub, proto=twin)).hub
     lower(hub, [])
 
 

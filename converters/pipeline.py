@@ -70,8 +70,10 @@ def convert_into(
             from converters.weights import export_weights
 
             export_weights(job.hub, folder / "weights.npz")
+        report = unverified(source, written, options)
+        _save_example(report.model_copy(update={"options": recipe(options)}), folder)
         if not options.verify:
-            return _finish(unverified(source, written, options), job, clock)
+            return _finish(report, job, clock)
         unfinished = unverified(source, written, options, "Verification did not finish.")
         _finish(unfinished.model_copy(update={"verdict": "mismatch"}), job, clock)
         clock("verify", 0)
@@ -162,6 +164,13 @@ def _check_runtime(model: ModelFile) -> None:
 
 def _data_files(options: Options) -> list[Path]:
     return [path for name in PATH_OPTIONS if (path := getattr(options, name))]
+
+
+def _save_example(report: Report, folder: Path) -> None:
+    from converters.verification import usage
+
+    name = "example.js" if usage.language(report) == "javascript" else "example.py"
+    (folder / name).write_text(usage.snippet(report), encoding="utf-8")
 
 
 def _finish(report: Report, job: Conversion, clock: _Stopwatch) -> Report:

@@ -1,6 +1,7 @@
 """Result folders: made out of sight, shown whole, and never in place of someone's own files."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,13 +12,16 @@ from converters.errors import Refusal
 from converters.options import Options
 from converters.report import REPORT_FILE, Report
 
+_LITTER = {".DS_Store", "__pycache__"}
 _COPY_SECONDS = 2  # the files of a copied or unzipped result differ in age by about this much
 
 
 def folder_for(out: Path, model: Path, options: Options) -> Path:
     """Named so that other models, targets, precisions and profiles do not replace it."""
     model = Path(os.path.normpath(model.absolute()))
-    stem = (model.name if model.is_dir() else model.stem).lstrip(".")[:48] or "model"
+    # Build tools and shells stumble on punctuation in a path.
+    plain = re.sub(r"[^\w.-]", "_", model.name if model.is_dir() else model.stem)
+    stem = plain.lstrip(".-")[:48] or "model"
     profile = [] if options.profile == "cpu" else [options.profile]
     return out / "-".join([stem, options.target, options.precision, *profile])
 
@@ -35,8 +39,9 @@ def files_in(folder: Path) -> list[str]:
 def check_replaceable(folder: Path, needed: Iterable[Path] = ()) -> None:
     """An earlier result may be replaced, unless it holds anything that was not made with it."""
     remedy = "Move it, or choose another output folder."
-    if folder.is_symlink() or folder.is_file():
-        raise Refusal(f"{str(folder)!r} is in the way of the result. {remedy}")
+    for path in (folder, *folder.parents):
+        if path.is_file() or (path == folder and path.is_symlink()):
+            raise Refusal(f"{str(path)!r} is a file or a link, where a folder is needed. {remedy}")
     if not folder.exists():
         return
     for path in needed:
@@ -86,7 +91,7 @@ def salvage(folder: Path, pid: int, cause: str) -> Report | None:
 
 def _foreign_files(folder: Path) -> list[str]:
     """The report lists what the conversion wrote, and was itself written last."""
-    present = [name for name in files_in(folder) if Path(name).name != ".DS_Store"]
+    present = [name for name in files_in(folder) if _LITTER.isdisjoint(name.split("/"))]
     if not (report := read_report(folder)):
         return present
     ours, finished = set(report.files), (folder / REPORT_FILE).stat().st_mtime + _COPY_SECONDS

@@ -69,7 +69,8 @@ class DockerSandbox(Sandbox):
         cpus = min(settings.job_cpus or cores, cores)
         return {
             "image": self._images[device.vendor if device else "cpu"],
-            "entrypoint": ["python", "-uPm", "studio.jobs.guest"],
+            # One stream, because the engine does not keep the order between two.
+            "entrypoint": ["sh", "-c", 'exec python -uPm studio.jobs.guest "$@" 2>&1', "guest"],
             "command": list(preload),
             "labels": self._labels,
             "environment": {"HOME": "/tmp", "TF_CPP_MIN_LOG_LEVEL": "2"},
@@ -86,6 +87,7 @@ class DockerSandbox(Sandbox):
             "tmpfs": {"/tmp": "size=256m,mode=1777"},
             "mem_limit": int(settings.job_memory),
             "memswap_limit": int(settings.job_memory),
+            "oom_score_adj": 1000,  # if the host runs out, a job goes before the database
             "nano_cpus": int(cpus * 1e9),
             "cpu_shares": 256,  # a quarter of the usual weight, so that the pages stay quick
             "pids_limit": settings.job_processes,

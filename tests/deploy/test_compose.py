@@ -29,7 +29,7 @@ class Stack:
         self.settings = folder / ".env"
         self.settings.write_text(
             f"TAG=test\nPOSTGRES_IMAGE=modelport-stand-in-postgres\nBIND=127.0.0.1\nPORT={port}\n"
-            f"ENV_FILE={self.settings}\nMODELPORT_WORKER_TIMEOUT=12\n"
+            f"ENV_FILE={self.settings}\nMODELPORT_WORKER_TIMEOUT=12\nMODELPORT_WARM_TENSORFLOW=false\n"
         )
 
     def compose(self, *words, **options):

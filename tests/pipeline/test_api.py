@@ -3,11 +3,13 @@
 import errno
 import json
 import os
+import runpy
 import zipfile
 
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import converters
 import samples
@@ -41,6 +43,16 @@ def test_a_result_is_a_folder_with_the_model_and_its_report(model, tmp_path):
 def test_a_result_is_verified_again_as_it_was_made(model, tmp_path, options):
     result = converters.convert(model, out=tmp_path, verify=False, **options)
     assert converters.verify(model, result.folder).verdict == "verified"
+
+
+def test_the_example_runs_the_result_as_the_source_is_run(model, tmp_path, monkeypatch):
+    result = converters.convert(model.rename(tmp_path / '-a;"b.onnx'), out=tmp_path, verify=False)
+    assert result.folder.name == "a__b-litert-fp32"
+    monkeypatch.chdir(result.folder)
+    x = np.random.default_rng(0).normal(size=(1, 3, 5, 7)).astype("f")
+    [expected] = ReferenceEvaluator(str(tmp_path / '-a;"b.onnx')).run(None, {"x": x})
+    actual = runpy.run_path("example.py")["predict"]({"x": x})
+    np.testing.assert_allclose(actual["y"], expected, atol=1e-5)
 
 
 def test_a_refusal_names_every_blocker_and_leaves_nothing(unknown_ops, tmp_path):
@@ -101,7 +113,7 @@ def test_a_comparison_does_not_replace_a_conversions_report(model, tmp_path):
 
 
 def test_an_output_folder_that_is_a_file_is_refused(model):
-    with pytest.raises(Refusal, match="Check the path"):
+    with pytest.raises(Refusal, match=r"net\.onnx' is a file"):
         converters.convert(model, out=model)
 
 

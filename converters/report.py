@@ -29,6 +29,8 @@ class ModelSummary(Record):
         format, path = model.format, model.path
         if path.is_dir():
             files = list(path.rglob("*"))
+        elif format in ("cpp", "nngen"):
+            files = list(path.parent.rglob("weights.bin"))
         elif format == "tfjs":
             files = [path, *path.parent.glob("*.bin")]
         else:

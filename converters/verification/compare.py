@@ -157,6 +157,7 @@ def _verdict(report: Report, pair: Pair, evidence: Evidence) -> tuple[Verdict, s
         return "mismatch", f"The converted model keeps state: called again, output {changed}."
     if failed:
         more = f" {len(failed) - 1} more of its outputs differ too." if failed[1:] else ""
+        more += _swapped(failed[0].name, first.expected, result)
         return _on_failure(report, pair, f"Output {failed[0].name!r} {failed[0].note}.{more}")
     if pair.missing:
         return "not_run", (
@@ -177,6 +178,15 @@ def _verdict(report: Report, pair: Pair, evidence: Evidence) -> tuple[Verdict, s
     if constant:
         pair.notes.append(f"{constant} did not depend on the inputs, so agreement proves little.")
     return ("replayed" if pair.converted.replayed else "verified"), _agreement(report, pair)
+
+
+def _swapped(name: str, expected: Feed, result: Feed) -> str:
+    """A sentence, if an output holds another's values."""
+    for other in expected.keys() - {name}:
+        found = metrics.measure(name, [expected[other]], [result[name]])
+        if found.passed and found.relative_error < 0.01 and expected[other].any():
+            return f" It holds the values of the source's {other!r}."
+    return ""
 
 
 def _on_failure(report: Report, pair: Pair, reason: str) -> tuple[Verdict, str]:
@@ -209,7 +219,7 @@ def _agreement(report: Report, pair: Pair) -> str:
         figure = str(report.task)
     else:
         figure = f"largest error {max(found.max_error for found in report.comparisons):.2g}"
-    return f"{how} {pair.converted.runtime} and agrees with the source on {inputs}: {figure}."
+    return f"{how} {pair.converted.runtime}. It agrees with the source on {inputs}: {figure}."
 
 
 def _time(report: Report, pair: Pair, sample: Sample) -> None:

@@ -34,7 +34,7 @@ class Twin:
     @classmethod
     def of(cls, name: str, origin: TensorOrigin) -> Twin:
         gain = tuple(origin.gain) if origin.gain else None
-        order = tuple(listed) if (listed := getattr(origin, "order", None)) else None
+        order = tuple(origin.order) if origin.order else None
         return cls(name, origin.perm, gain, origin.gain_axis or 0, order)
 
     def source_range(self, ranges: Mapping[str, tuple[float, float]]) -> tuple[float, float] | None:

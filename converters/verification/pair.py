@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,6 +20,8 @@ from converters.verification import layout, pairing, reference
 from converters.verification.hints import Wiring
 from converters.verification.pairing import Link, Perm
 from converters.verification.precision import stored_precision
+
+ORDERED = {"onnx", "litert", "openvino", "tensorrt", "edgetpu"}
 
 
 class SourceFails(Exception):
@@ -120,14 +123,34 @@ class Pair:
         self.missing = [spec.name for spec in self.source.outputs if spec.name not in self.outputs]
         found = {link.converted.name for link in self.outputs.values()}
         self.extra = [spec.name for spec in self.converted.outputs if spec.name not in found]
-        failure = ResultFails if self.ours else Unpaired
+        failure = ResultFails if self.ours or not self._could_pair() else Unpaired
         if unfed:
             names = [spec.name for spec in self.source.inputs]
             raise failure(f"The converted file takes {unfed}, and the source takes {names}")
-        if self.missing and (self.ours or not self.extra):
+        if self.missing and failure is ResultFails:
             raise ResultFails(f"The converted file lacks the source's outputs {self.missing}")
         if self.missing and not self.outputs:
             raise Unpaired(f"The source gives {self.missing}, and the converted file {self.extra}")
+        self._check_order("inputs", self.inputs, self.converted.inputs)
+        self._check_order("outputs", self.outputs, self.converted.outputs)
+
+    def _could_pair(self) -> bool:
+        """Whether the converted file could hold the source's tensors under other names."""
+        source, converted = self.source, self.converted
+        return _covers(source.inputs, converted.inputs) and _covers(
+            converted.outputs, source.outputs
+        )
+
+    def _check_order(self, side: str, links: dict[str, Link], specs: list[TensorSpec]) -> None:
+        """Programs feed and read these formats by position as often as by name."""
+        wanted = [link.converted.name for link in links.values()]
+        found = [spec.name for spec in specs if spec.name in wanted]
+        if found == wanted or not {self.source_file.format, self.converted_file.format} <= ORDERED:
+            return
+        fault = f"The converted file has its {side} in the order {found}, not {wanted}"
+        if self.ours:
+            raise ResultFails(fault)
+        self.notes.append(f"{fault}: use them by name.")
 
     @cached_property
     def wiring(self) -> Wiring | None:
@@ -215,6 +238,15 @@ class Pair:
 
 def describe(feed: Feed) -> str:
     return ", ".join(f"{name} {list(array.shape)}" for name, array in feed.items()) or "no input"
+
+
+def _covers(offered: list[TensorSpec], needed: list[TensorSpec]) -> bool:
+    """Whether each needed tensor has an offered one of its size, where all sizes are known."""
+    shapes = [[spec.shape for spec in specs] for specs in (offered, needed)]
+    if not all(isinstance(size, int) for side in shapes for shape in side for size in shape):
+        return len(offered) >= len(needed)
+    have, need = (Counter(int(np.prod(np.array(shape, int))) for shape in side) for side in shapes)
+    return have >= need
 
 
 def _is_count(array: np.ndarray) -> bool:

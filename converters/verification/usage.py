@@ -9,10 +9,13 @@ from converters.options import Preprocessing
 from converters.report import Report
 from converters.verification.pairing import original
 
+ASSUMED = "The pixel scaling is assumed. Convert with --preset, --mean or --std to state yours."
 MAIN = """\
 if __name__ == "__main__":
     import sys
 
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     for name, value in predict({feed}).items():
         print(name, value.shape, value.ravel()[:10])
 """
@@ -33,7 +36,7 @@ def snippet(report: Report) -> str:
     feed = "dict(np.load(sys.argv[1]))"
     parts = ["import numpy as np", runtime, _predict(report)]
     if image:
-        parts.insert(0, image.snippet("preprocess"))
+        parts.insert(0, f"# {ASSUMED}\n" * _is_assumed(report, image) + image.snippet("preprocess"))
         parts.remove("import numpy as np")
         photo = f"{{{image.spec.name!r}: preprocess(sys.argv[1])}}"
         feed = f'{feed} if sys.argv[1].endswith(".npz") else {photo}'
@@ -57,7 +60,12 @@ def _javascript_notes(report: Report, image: ImageInput | None) -> str:
         lines.append(
             f"input = RGB pixels in 0..255 * {gain} + {offset}, in the order {image.order}"
         )
+        lines += [ASSUMED] * _is_assumed(report, image)
     return "".join(f"// {line}\n" for line in lines)
+
+
+def _is_assumed(report: Report, image: ImageInput) -> bool:
+    return not (image.recipe.normalizes or report.options.get("fold_preprocessing"))
 
 
 def _predict(report: Report) -> str:

@@ -63,3 +63,10 @@ def test_a_right_file_of_a_real_model_has_no_divergence(tmp_path, target):
 def test_scores_near_zero_are_not_held_to_a_relative_error(tmp_path):
     report = converters.convert(shared("models/yunet/yunet_n_dynamic.onnx"), out=tmp_path).report
     assert report.verdict == "verified" and all(found.varies for found in report.comparisons)
+
+
+def test_layers_are_followed_through_folded_channel_shuffles(tmp_path):
+    source = shared("models/fastestdet/FastestDet.onnx")
+    report = converters.convert(source, out=tmp_path, layers=True).report
+    assert report.first_divergence is None
+    assert sum(layer.op == "Conv" for layer in report.layers) >= 70

@@ -1,9 +1,12 @@
 """No wrong file may be called verified."""
 
 import numpy as np
+import onnx
 import pytest
 
+import converters
 from converters.formats.onnx.run import OnnxRunner
+from tests.support import onnx_file
 
 RNG = np.random.default_rng(1)
 W = RNG.normal(size=(8, 8, 3, 3)).astype("f")
@@ -38,7 +41,8 @@ def test_one_slightly_changed_weight_fails_and_names_the_tolerance(verify):
 def test_swapped_outputs_fail_but_another_order_of_the_same_outputs_does_not(verify):
     graph = "g (float[2,5] x) => (float[2,5] %s, float[2,5] %s) { %s = Sin(x) \n %s = Cos(x) }"
     source = graph % tuple("abab")
-    assert verify(source, graph % tuple("abba")).verdict == "mismatch"
+    report = verify(source, graph % tuple("abba"))
+    assert report.verdict == "mismatch" and "values of the source's 'b'" in report.reason
     assert verify(source, graph % tuple("baab")).verdict == "verified"
 
 
@@ -144,3 +148,19 @@ def test_top_indices_in_the_wrong_order_fail(verify):
     weights = {"k": np.int64([5]), "order": np.arange(5)}
     changed = {"order": np.int64([1, 0, 2, 3, 4])}
     assert verify(graph, weights=weights, changed=changed).verdict == "mismatch"
+
+
+def test_our_own_file_must_keep_the_order_of_its_outputs(tmp_path):
+    graph = "g (float[2,5] x) => (float[2,5] a, float[2,5] b) { a = Sin(x) \n b = Cos(x) }"
+    source = onnx_file(tmp_path, graph)
+    path = converters.convert(source, "onnx", tmp_path / "out").model
+    model = onnx.load(path)
+    model.graph.output.reverse()
+    onnx.save(model, path)
+    report = converters.verify(source, path)
+    assert report.verdict == "mismatch" and "order ['b', 'a']" in report.reason
+
+
+def test_a_wholly_different_model_fails(verify):
+    graph = "g (float[{2}] x) => (float[{2}] {0}, float[{2}] {1}) {{ {0} = Sin(x) {1} = Cos(x) }}"
+    assert verify(graph.format("a", "b", 4), graph.format("p", "q", 9)).verdict == "mismatch"

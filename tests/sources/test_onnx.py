@@ -124,7 +124,11 @@ def test_simplifies_and_keeps_ops_and_metadata(tmp_path):
     result = write_and_compare(tmp_path / "model.onnx", "onnx")
     assert op_types(result.model) == ["Conv", "Det"]
     assert onnx.load(result.model).metadata_props[0].value == "cat, dog"
-    assert sorted(file.name for file in result.folder.iterdir()) == ["model.onnx", "report.json"]
+    assert sorted(file.name for file in result.folder.iterdir()) == [
+        "example.py",
+        "model.onnx",
+        "report.json",
+    ]
 
 
 def test_zero_padding_is_not_fused_into_a_max_pool(tmp_path):
@@ -161,7 +165,7 @@ def test_chosen_opset_of_an_older_source(was, opset, tmp_path):
 def test_a_large_model_gets_a_data_file(precision, tmp_path, monkeypatch):
     monkeypatch.setattr(save, "MAX_INLINE_BYTES", 1000)
     result = write_and_compare(split_model(tmp_path), "onnx", 1e-2, precision=precision, opset=17)
-    assert result.report.files == ["model.onnx", "model.onnx.data", "report.json"]
+    assert result.report.files == ["example.py", "model.onnx", "model.onnx.data", "report.json"]
     assert onnx.load(result.model).ByteSize() > 2400 > result.model.stat().st_size
 
 

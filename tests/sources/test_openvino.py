@@ -47,8 +47,8 @@ def test_a_window_that_starts_in_the_padding_is_dropped(pool, tmp_path):
 
 @pytest.mark.parametrize(("op", "rows"), [("RNN", 3), ("GRU", 9), ("LSTM", 12)])
 def test_sequences_end_at_their_own_lengths(op, rows, tmp_path):
-    text = f"""g (float[5,2,4] x) => (float[5,2,2,3] y, float[2,2,3] h) <int32[2] ends = {{5, 2}}> {{
-        y, h = {op}<hidden_size=3, direction="bidirectional">(x, w, r, b, ends) }}"""
+    text = f"""g (float[5,2,4] x) => (float[5,2,2,3] y, float[2,2,3] h) <int32[2] n = {{5, 2}}> {{
+        y, h = {op}<hidden_size=3, direction="bidirectional">(x, w, r, b, n) }}"""
     weights = {"w": (2, rows, 4), "r": (2, rows, 3), "b": (2, 2 * rows)}
     write_and_compare(onnx_file(tmp_path, text, **weights), "openvino")
 

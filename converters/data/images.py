@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -16,6 +17,7 @@ from converters.options.preprocessing import Preprocessing
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 )
+_NUMERIC = re.compile(r"(float|u?int)(16|32|64)|u?int8")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -58,7 +60,7 @@ class ImageInput:
     def fitted(cls, spec: TensorSpec, recipe: Preprocessing) -> ImageInput | None:
         """None unless exactly one end of the last three axes can be the channels."""
         rank = len(spec.shape)
-        if rank not in (3, 4) or spec.dtype == "bool":
+        if rank not in (3, 4) or not _NUMERIC.fullmatch(spec.dtype):
             return None
         for sizes in ((3,), (1, 4)):
             axes = [axis for axis in (rank - 3, rank - 1) if spec.shape[axis] in sizes]

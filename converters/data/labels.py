@@ -2,10 +2,13 @@
 
 import csv
 import json
+import unicodedata
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
+from converters.data.images import SUFFIXES
 from converters.errors import Refusal
 
 _FORMS = (
@@ -19,8 +22,9 @@ def read_labels(path: Path, names: list[str]) -> list[int]:
     try:
         found = _parse(path)
         if isinstance(found, dict):
-            found = [_look_up(found, name) for name in names]
-        labels = [int(label) for label in found]
+            by_name = {unicodedata.normalize("NFC", name): label for name, label in found.items()}
+            found = [_look_up(by_name, name) for name in names]
+        labels = [_index(label) for label in found]
     except (OSError, ValueError, TypeError) as error:
         raise Refusal(f"Cannot read labels from {path.name}: {error}. {_FORMS}") from error
     if len(labels) != len(names):
@@ -28,22 +32,41 @@ def read_labels(path: Path, names: list[str]) -> list[int]:
     return labels
 
 
-def _parse(path: Path) -> list[str] | dict[str, str]:
+def _parse(path: Path) -> list[Any] | dict[str, Any]:
     if path.suffix == ".npy":
-        return np.load(path).ravel().tolist()
+        array = np.load(path)
+        one_hot = array.ndim == 2 and array.shape[1] > 1 and (array.sum(1) == array.max(1)).all()
+        return (array.argmax(1) if one_hot else array.ravel()).tolist()
     text = path.read_text("utf-8-sig")
     if path.suffix == ".json":
         return json.loads(text)
     lines = [line for line in text.splitlines() if line.strip()]
-    rows = list(csv.reader(lines)) if "," in text else [line.rsplit(None, 1) for line in lines]
-    if all(len(row) == 1 for row in rows):
-        return [row[0] for row in rows]
-    return {row[0].strip(): row[-1] for row in rows}
+    separator = next((mark for mark in "\t;," if all(mark in line for line in lines)), None)
+    rows = (
+        csv.reader(lines, delimiter=separator) if separator else (x.rsplit(None, 1) for x in lines)
+    )
+    cells = [[cell.strip() for cell in row if cell.strip()] for row in rows]
+    if all(len(row) == 1 for row in cells):
+        return [row[0] for row in cells]
+    return dict(_name_and_label(row) for row in cells if len(row) > 1)
 
 
-def _look_up(labels: dict[str, str], name: str) -> str:
-    path = PurePosixPath(name)
-    for key in (name, path.name, path.stem):
+def _name_and_label(row: list[str]) -> tuple[str, str]:
+    """In either order. Further columns are ignored."""
+    first, second = row[:2]
+    return (second, first) if PurePosixPath(second).suffix.lower() in SUFFIXES else (first, second)
+
+
+def _index(label: Any) -> int:
+    number = float(label)
+    if number < 0 or not number.is_integer():
+        raise ValueError(f"{label!r} is not a class index")
+    return int(number)
+
+
+def _look_up(labels: dict[str, Any], name: str) -> Any:
+    path = PurePosixPath(unicodedata.normalize("NFC", name))
+    for key in (str(path), path.name, path.stem):
         if key in labels:
             return labels[key]
     raise ValueError(f"it has none for {name!r}")

@@ -75,6 +75,7 @@ def test_mean_and_std_are_rgb_whatever_the_channel_order(tmp_path):
 def test_only_image_shapes_are_taken_for_images(tmp_path):
     shapes = [(1, 6, 16), (1, 900, 3), (1, 1, 128), ("n", "t", 80), ("n", 28, 28), (3, 6, 8)]
     found = [bool(ImageInput.of(spec(shape=shape), Options())) for shape in shapes]
+    assert not ImageInput.of(spec(dtype="bfloat16"), Options())
     assert found == [False] * 4 + [True] * 2
     Image.new("RGB", (5, 5), "white").save(tmp_path / "a.png")
     assert open_samples(tmp_path, [spec(shape=(1, 6, 16))], Options())[0]["x"].shape == (1, 6, 16)

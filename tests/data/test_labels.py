@@ -1,0 +1,41 @@
+"""Labels as spreadsheets, numpy and people save them."""
+
+import numpy as np
+import pytest
+
+from converters.data.labels import read_labels
+from converters.errors import Refusal
+
+NAMES = ["photos/cafe\u0301.jpg", "photos/7.png"]  # as macOS spells it in a zip
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "3\n0\n",
+        "3.000e+00\n0.0\n",
+        "file,label\n7.png,0\ncaf\u00e9.jpg,3\n",
+        "caf\u00e9;3;\n7;0;\n",
+        "3\tcaf\u00e9.jpg\tcup\n0\t7.png\tfish\n",
+        "photos/caf\u00e9.jpg 3\nphotos/7.png 0\n",
+    ],
+)
+def test_text_forms(tmp_path, text):
+    (tmp_path / "labels.txt").write_text(text, "utf-8")
+    assert read_labels(tmp_path / "labels.txt", NAMES) == [3, 0]
+
+
+@pytest.mark.parametrize("array", [[3, 0], [[3.0], [0.0]], np.eye(4)[[3, 0]]])
+def test_array_forms(tmp_path, array):
+    np.save(tmp_path / "labels.npy", array)
+    assert read_labels(tmp_path / "labels.npy", NAMES) == [3, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("2.7\n1\n", "not a class index"), ("1\n", "1 labels for 2"), ("7.png,0\n", "none for")],
+)
+def test_wrong_labels_are_refused(tmp_path, text, cause):
+    (tmp_path / "labels.txt").write_text(text)
+    with pytest.raises(Refusal, match=cause):
+        read_labels(tmp_path / "labels.txt", NAMES)

@@ -24,6 +24,7 @@ class Builder:
         self.source = ""  # the source node that new nodes are attributed to
         self._made: dict[object, Any] = {}
         self._holders: dict[Sym, tuple[Value, int]] = {}  # a tensor and axis of each dynamic size
+        self._multiples: dict[str, Sym] = {}  # for a name, a held `factor * name + offset`
         for value in inputs:
             self.hold_sizes(value)
         self._input_sizes = set(self._holders)
@@ -114,10 +115,18 @@ class Builder:
             if not is_atom:
                 factors = [self._size(Sym((name,))) for name in size.names]
                 return self.Add(functools.reduce(self.Mul, factors, size.factor), size.offset)
-            if isinstance(name, Expression) and name.op != "slice":
+            if isinstance(name, Expression) and self._has_operands(name):
                 return functools.reduce(self._size_op(name.op), map(self._size, name.operands))
+            if size not in self._holders:  # a subgraph may be given 2 * n, and need n
+                held = self._multiples[name]
+                return self._floor_divide(
+                    self.Sub(self._read_size(held), held.offset), self.const([held.factor])
+                )
         if size not in self._holders:
             raise Unsupported("it needs a size that cannot be computed at this point")
+        return self._read_size(size)
+
+    def _read_size(self, size: Sym) -> Value:
         holder, axis = self._holders[size]
         return self.slice(self.Shape(holder), 0, axis, axis + 1)
 
@@ -134,15 +143,18 @@ class Builder:
 
     def _derivable(self, size: Dim) -> bool:
         return not isinstance(size, Sym) or all(
-            Sym((name,)) in self._holders
-            or (isinstance(name, Expression) and name.op != "slice" and self.knows(name.operands))
-            for name in size.names
+            name in self._multiples or self._has_operands(name) for name in size.names
         )
+
+    def _has_operands(self, name: str) -> bool:
+        return isinstance(name, Expression) and name.op != "slice" and self.knows(name.operands)
 
     def hold_sizes(self, value: Value) -> None:
         for axis, size in enumerate(value.shape):
             if isinstance(size, Sym):
                 self._holders.setdefault(size, (value, axis))
+                if len(size.names) == 1:
+                    self._multiples.setdefault(size.names[0], size)
 
     # Common spellings
 
@@ -180,6 +192,7 @@ class Builder:
         child.__dict__.update(self.__dict__)
         child.nodes, child._made = [], {}
         child._holders, child._input_sizes = dict(self._holders), set(self._input_sizes)
+        child._multiples = dict(self._multiples)
         for value in inputs:
             child.hold_sizes(value)
         return child

@@ -10,13 +10,7 @@ from converters.core.dims import product
 from converters.core.graph import Value
 from converters.core.ops import with_size
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    axis_of,
-    is_known,
-    number,
-    one_of,
-    op,
-)
+from converters.lowering.registry import axis_of, is_known, number, one_of, op
 
 op("Relu")(lambda b, x: b.Relu(x) if x.dtype.kind == "f" else b.Max(x, 0))
 op("Sigmoid")(lambda b, x: b.Sigmoid(x))

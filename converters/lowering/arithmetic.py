@@ -14,12 +14,7 @@ from converters.core.graph import Value
 from converters.core.ops import BOOL, FLOAT, INT64
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    computed_as,
-    number,
-    numpy_type,
-    op,
-)
+from converters.lowering.registry import computed_as, number, numpy_type, op
 
 
 def _directly(name: str) -> None:
@@ -46,7 +41,7 @@ op("Tan")(lambda b, x: b.Div(b.Sin(x), b.Cos(x)))
 op("Acos")(lambda b, x: b.Mul(b.Atan(b.Sqrt(b.Div(b.Sub(1, x), b.Add(x, 1)))), 2))
 op("Cosh")(lambda b, x: b.Mul(b.Add(b.Exp(x), b.Exp(b.Neg(x))), 0.5))
 op("Acosh")(lambda b, x: b.Log(b.Add(x, b.Mul(b.Sqrt(b.Sub(x, 1)), b.Sqrt(b.Add(x, 1))))))
-op("BitwiseNot")(lambda b, x: b.Sub(b.const(-1, INT64).const.astype(x.dtype), x))
+op("BitwiseNot")(lambda b, x: b.Sub(~np.zeros((), x.dtype), x))
 
 
 @op("Expm1")
@@ -75,8 +70,10 @@ def asin(b: Lowering, x: Value) -> Value:
 
 @op("Asinh")
 def asinh(b: Lowering, x: Value) -> Value:
-    size, square = b.Abs(x), b.Mul(x, x)
-    excess = b.Div(square, b.Add(b.Sqrt(b.Add(square, 1)), 1))
+    """In terms of 1 / x, since the square of x may overflow."""
+    size = b.Abs(x)
+    inverse = b.Div(1, size)
+    excess = b.Div(size, b.Add(b.Sqrt(b.Add(b.Mul(inverse, inverse), 1)), inverse))
     return b.Mul(b.Sign(x), log1p(b, b.Add(size, excess)))
 
 
@@ -125,6 +122,15 @@ def cast_like(
     return b.Cast(x, to=like.dtype)
 
 
+@op("BitCast")
+def bit_cast(b: Lowering, x: Value, *, to: int) -> Value:
+    """Between integers of one width, a cast wraps around and so keeps the bits."""
+    dtype = numpy_type(to)
+    if x.dtype.kind not in "iub" or dtype.kind not in "iu" or dtype.itemsize != x.dtype.itemsize:
+        raise Unsupported("only integers of one width can be read as each other")
+    return b.Cast(x, to=dtype)
+
+
 @op("Dropout")
 def dropout(
     b: Lowering, x: Value, ratio: Any = 0.5, training_mode: Value | None = None, *, seed: int = 0
@@ -165,14 +171,14 @@ op("BitwiseXor")(_bitwise(lambda b, x, y: b.Mod(b.Add(x, y), 2)))
 
 @op("BitShift")
 def bit_shift(b: Lowering, x: Value, y: Value, *, direction: str) -> Value:
-    if x.dtype == np.uint64:
-        raise Unsupported("the type uint64 is not supported")
     wide, count = b.Cast(x, to=INT64), b.Cast(y, to=INT64)
     count = b.Where(b.Less(count, 0), 64, b.Min(count, 64))  # out of range shifts everything out
     powers = np.append(np.left_shift(1, np.arange(64, dtype=np.int64)), 0)
     if direction == "LEFT":
         return b.Cast(b.Mul(wide, b.Gather(powers, count, axis=0)), to=x.dtype)
-    first = b.Min(count, 32)  # in two steps, since 2**63 is not an int64
+    if x.dtype == np.uint64:
+        wide, powers = x, powers.astype(x.dtype)
+    first = b.Min(count, 32)  # in two steps, since 2**64 fits no type
     for part in (first, b.Sub(count, first)):
-        wide = _floor_divide(b, wide, b.Gather(powers, part, axis=0))
+        wide = _floor_divide(b, wide, b.Gather(b.const(powers), part, axis=0))
     return b.Cast(wide, to=x.dtype)

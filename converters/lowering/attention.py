@@ -12,11 +12,7 @@ from converters.core.ops import FLOAT, INT32
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
 from converters.lowering.loops import stack
-from converters.lowering.registry import (
-    MICROSOFT,
-    one_of,
-    op,
-)
+from converters.lowering.registry import MICROSOFT, one_of, op
 
 
 @op("MultiHeadAttention", domain=MICROSOFT)

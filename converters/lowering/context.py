@@ -72,16 +72,8 @@ class Lowering(Builder):
     ) -> list[Any]:
         """Lower a graph here. It sees the tensors of the graphs around it."""
         if graph.sparse_initializer:
-            raise Blocked(
-                [
-                    Blocker(
-                        graph.name,
-                        "Constant",
-                        "sparse weights are not supported",
-                        "Export them dense.",
-                    )
-                ]
-            )
+            reason = "sparse weights are not supported"
+            raise Blocked([Blocker(graph.name, "Constant", reason, "Export them dense.")])
         scope = self._scope.new_child({**{t.name: t for t in graph.initializer}, **arguments})
         return self._run(graph.node, scope, [info.name for info in graph.output], top)
 

@@ -11,12 +11,7 @@ from converters.core.graph import Value
 from converters.core.ops import FLOAT, INT32
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    MICROSOFT,
-    is_known,
-    one_of,
-    op,
-)
+from converters.lowering.registry import MICROSOFT, is_known, one_of, op
 
 op("Gelu", domain=MICROSOFT)(lambda b, x: b.Gelu(x, approximate=False))
 op("BiasGelu", domain=MICROSOFT)(lambda b, x, bias: b.Gelu(b.Add(x, bias), approximate=False))

@@ -16,9 +16,7 @@ from converters.errors import Blocker, Unsupported
 from converters.lowering.context import Lowering, Undecided
 from converters.lowering.loops import MAX_UNROLLED, repeat, repeat_while, stack
 from converters.lowering.reductions import flip
-from converters.lowering.registry import (
-    op,
-)
+from converters.lowering.registry import op
 from converters.lowering.sequences import Growing, Stacked
 from converters.lowering.shapes import sizes_in
 
@@ -63,9 +61,10 @@ def loop(
     *state: Any,
     body: onnx.GraphProto,
 ) -> tuple[Any, ...]:
+    """Without `cond` the standard ignores the body's condition, but its runtimes obey it."""
     count, going = len(state), cond or b.const(True)
     limit = sizes_in(b, b.sizes([trips]))[0] if trips else END
-    if unrolled := _unroll(b, limit, going, list(state), body, conditional=bool(cond)):
+    if unrolled := _unroll(b, limit, going, list(state), body):
         return unrolled
     # A sequence that starts empty and gains one item a trip is a stacked output by another name.
     appended = [index for index, value in enumerate(state) if value == []]
@@ -82,7 +81,7 @@ def loop(
         return [b.Reshape(again, []), *(results[index] for index in carried)], rows
 
     first = [b.Reshape(going, []), *(state[index] for index in carried)]
-    stops = bool(cond) and not (_is_true(going) and _stays_true(body))
+    stops = not (_is_true(going) and _stays_true(b, body))
     final, stacked = repeat_while(b, limit, first, step, until_false=stops)
     results = dict(zip(carried, final[1:], strict=True)) | dict(
         zip(appended, map(Stacked, stacked), strict=False)
@@ -94,30 +93,27 @@ def _is_true(flag: Value) -> bool:
     return flag.const is not None and bool(flag.const.all())
 
 
-def _stays_true(body: onnx.GraphProto) -> bool:
-    """Whether the body only hands its condition on, as exporters write a counted loop."""
+def _stays_true(b: Lowering, body: onnx.GraphProto) -> bool:
+    """Whether the body hands on its condition or a constant true, as in a counted loop."""
     name = body.output[0].name
     for node in reversed(body.node):
         if node.op_type in ("Identity", "Cast") and name in node.output:
             name = node.input[0]
+    stored = [tensor for tensor in body.initializer if tensor.name == name]
+    stored += [n.attribute[0].t for n in body.node if n.op_type == "Constant" and name in n.output]
+    if stored and stored[0].data_type == onnx.TensorProto.BOOL:
+        return bool(b.hub.array(stored[0]).all())
     return name == body.input[1].name
 
 
 def _unroll(
-    b: Lowering,
-    limit: Dim | Value,
-    going: Value,
-    state: list[Any],
-    body: onnx.GraphProto,
-    conditional: bool,
+    b: Lowering, limit: Dim | Value, going: Value, state: list[Any], body: onnx.GraphProto
 ) -> tuple[Any, ...] | None:
     """The loop's results, if it is known to end after a few trips."""
-    if not isinstance(limit, int) or (
-        limit > MAX_UNROLLED and (not conditional or _stays_true(body))
-    ):
+    if not isinstance(limit, int) or (limit > MAX_UNROLLED and _stays_true(b, body)):
         return None
     rows: list[list[Value]] = []
-    while len(rows) < limit and (_is_true(going) or not conditional):
+    while len(rows) < limit and _is_true(going):
         if len(rows) == MAX_UNROLLED:
             return None
         going, *results = _run(b, body, b.const(len(rows), INT64), going, *state)

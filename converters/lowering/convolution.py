@@ -16,10 +16,7 @@ from converters.core.graph import Value
 from converters.core.ops import INT64, with_size
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    one_of,
-    op,
-)
+from converters.lowering.registry import one_of, op
 from converters.lowering.runtime import along, item
 
 

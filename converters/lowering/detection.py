@@ -10,9 +10,7 @@ from converters.core.graph import Value
 from converters.core.ops import INT64
 from converters.lowering.context import Lowering
 from converters.lowering.loops import repeat
-from converters.lowering.registry import (
-    op,
-)
+from converters.lowering.registry import op
 
 
 @op("NonMaxSuppression")

@@ -11,13 +11,7 @@ from converters.core.graph import Value
 from converters.core.ops import BOOL, END, INT64
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    Ints,
-    axes_of,
-    axis_of,
-    one_of,
-    op,
-)
+from converters.lowering.registry import Ints, axes_of, axis_of, one_of, op
 from converters.lowering.runtime import along, from_start, item, spread
 from converters.lowering.shapes import sizes_in
 
@@ -55,10 +49,9 @@ def slice_(
 def _stepped(b: Builder, size: Dim, start: Value, end: Value, step: Value) -> Value:
     """The indices that a slice takes, for a step of either sign."""
     backward = b.Cast(b.Less(step, 0), to=INT64)
-    start, end = (
-        b.Min(from_start(b, bound, size), b.Sub(size, backward)) for bound in (start, end)
-    )
-    start, end = b.Max(start, 0), b.Max(end, b.Neg(backward))
+    highest = b.Sub(size, backward)  # applied last, so that an empty axis gives no index
+    start = b.Min(b.Max(from_start(b, start, size), 0), highest)
+    end = b.Min(b.Max(from_start(b, end, size), b.Neg(backward)), highest)
     return b.Range(start, b.Where(b.Less(step, 0), b.Min(start, end), b.Max(start, end)), step)
 
 

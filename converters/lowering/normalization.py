@@ -12,11 +12,7 @@ from converters.core.builder import Builder
 from converters.core.graph import Value
 from converters.core.ops import FLOAT
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    axis_of,
-    one_of,
-    op,
-)
+from converters.lowering.registry import axis_of, one_of, op
 from converters.lowering.runtime import along
 
 

@@ -17,9 +17,7 @@ from converters.core.ops import END, FLOAT
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
 from converters.lowering.convolution import window_pads
-from converters.lowering.registry import (
-    op,
-)
+from converters.lowering.registry import op
 
 
 @dataclass(frozen=True)

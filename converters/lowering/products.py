@@ -13,9 +13,7 @@ from converters.core.graph import Value
 from converters.core.ops import END, FLOAT
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    op,
-)
+from converters.lowering.registry import op
 
 
 @op("MatMul")
@@ -47,9 +45,9 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     x, y = (b.Transpose(m, perm=[1, 0]) if flag else m for m, flag in ((x, transA), (y, transB)))
-    if bias and y.is_weight and bias.is_weight and (alpha, beta) == (1, 1) and x.dtype == FLOAT:  # noqa: SIM102
-        if bias.shape in (y.shape[1:], (1, y.shape[1])):
-            return b.Linear(x, y, b.Reshape(bias, [-1]))
+    is_layer = y.is_weight and (alpha, beta) == (1, 1) and x.dtype == FLOAT
+    if is_layer and bias and bias.is_weight and bias.shape in (y.shape[1:], (1, y.shape[1])):
+        return b.Linear(x, y, b.Reshape(bias, [-1]))
     result = b.Mul(matmul(b, x, y), alpha)
     return b.Add(result, b.Mul(bias, beta)) if bias and beta else result
 

@@ -13,13 +13,7 @@ from converters.core.graph import Quant, Value
 from converters.core.ops import FLOAT, INT32
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    MICROSOFT,
-    axis_of,
-    computed_as,
-    numpy_type,
-    op,
-)
+from converters.lowering.registry import MICROSOFT, axis_of, computed_as, numpy_type, op
 from converters.lowering.runtime import along
 
 

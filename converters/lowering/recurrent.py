@@ -14,10 +14,7 @@ from converters.errors import Unsupported
 from converters.lowering.context import Lowering
 from converters.lowering.loops import repeat
 from converters.lowering.reductions import flip
-from converters.lowering.registry import (
-    one_of,
-    op,
-)
+from converters.lowering.registry import one_of, op
 
 Activation = Callable[[Lowering, Value], Value]
 # (builder, this step's projected input, state, activations) -> the next state, hidden part first.
@@ -159,10 +156,8 @@ def rnn(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Value, ...]:
-    attrs, recur = (
-        _Settings(direction, layout, activations, activation_alpha, activation_beta),
-        _projection(b, r),
-    )
+    attrs = _Settings(direction, layout, activations, activation_alpha, activation_beta)
+    recur = _projection(b, r)
 
     def cell(b: Lowering, share: Value, state: list[Value], f: list[Activation]) -> list[Value]:
         return [f[0](b, _clipped(b, b.Add(share, recur(b, state[0])), clip))]
@@ -191,10 +186,8 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Value, ...]:
-    attrs, size = (
-        _Settings(direction, layout, activations, activation_alpha, activation_beta),
-        r.shape[2],
-    )
+    attrs = _Settings(direction, layout, activations, activation_alpha, activation_beta)
+    size = r.shape[2]
     to_gates, to_new = (
         _projection(b, b.slice(r, 1, *rows)) for rows in ((0, 2 * size), (2 * size, END))
     )
@@ -244,10 +237,8 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> tuple[Value, ...]:
-    attrs, size = (
-        _Settings(direction, layout, activations, activation_alpha, activation_beta),
-        r.shape[2],
-    )
+    attrs = _Settings(direction, layout, activations, activation_alpha, activation_beta)
+    size = r.shape[2]
     recur = _projection(b, r)
     peeps = _parts(b, b.unsqueeze(peepholes, 1), size, size, size) if peepholes else None
 

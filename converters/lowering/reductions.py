@@ -14,14 +14,7 @@ from converters.core.graph import Value
 from converters.core.ops import FLOAT, INT64
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    Ints,
-    axes_of,
-    axis_of,
-    is_known,
-    number,
-    op,
-)
+from converters.lowering.registry import Ints, axes_of, axis_of, is_known, number, op
 from converters.lowering.runtime import fold_around, item, spread, without
 
 Reducer = Callable[[Lowering, Value, list[int]], Value]

@@ -15,11 +15,7 @@ from converters.core.dims import Dim, Sym
 from converters.core.graph import Value
 from converters.core.ops import END, FLOAT, INT32
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    axes_of,
-    one_of,
-    op,
-)
+from converters.lowering.registry import axes_of, one_of, op
 from converters.lowering.runtime import along, item
 from converters.lowering.shapes import sizes_in
 
@@ -75,12 +71,8 @@ def resize(
 ) -> Value:
     coordinates = coordinate_transformation_mode
     if b.opset < 11:
-        scales, roi, coordinates, nearest_mode = (
-            roi or b.const(scales),
-            None,
-            "asymmetric",
-            "legacy",
-        )
+        scales, roi = roi or b.const(scales), None  # the second input, or else an attribute
+        coordinates, nearest_mode = "asymmetric", "legacy"
     one_of("mode", mode, "nearest", "linear", "bilinear", "cubic")
     one_of("coordinate_transformation_mode", coordinates, *_COORDINATES)
     one_of("nearest_mode", nearest_mode, *_ROUNDING, "legacy")

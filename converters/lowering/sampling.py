@@ -14,11 +14,7 @@ from converters.core.dims import Dim
 from converters.core.graph import Value
 from converters.core.ops import FLOAT, INT32
 from converters.lowering.context import Lowering
-from converters.lowering.registry import (
-    MICROSOFT,
-    one_of,
-    op,
-)
+from converters.lowering.registry import MICROSOFT, one_of, op
 from converters.lowering.resize import cubic_weights
 from converters.lowering.runtime import along, item
 

@@ -12,12 +12,7 @@ from converters.core.graph import Value
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
 from converters.lowering.loops import stack
-from converters.lowering.registry import (
-    axis_of,
-    is_known,
-    number,
-    op,
-)
+from converters.lowering.registry import axis_of, is_known, number, op
 
 
 @dataclass(frozen=True)

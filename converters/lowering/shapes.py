@@ -10,7 +10,7 @@ from converters.core.builder import Builder
 from converters.core.dims import Dim, Sym, broadcast, product
 from converters.core.evaluate import is_natural
 from converters.core.graph import Value
-from converters.core.ops import END, FLOAT, INT64, elements
+from converters.core.ops import END, FLOAT, INT64, elements, with_size
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
 from converters.lowering.registry import (
@@ -25,7 +25,7 @@ from converters.lowering.registry import (
     one_of,
     op,
 )
-from converters.lowering.runtime import along, item, spread, without
+from converters.lowering.runtime import item, spread, without
 
 
 @op("Constant")
@@ -231,14 +231,22 @@ def pad(
             before, after = b.scalar(before), b.scalar(after)
             x = b.slice(x, axis, b.Max(b.Neg(before), 0), b.Where(b.Less(after, 0), after, END))
             before, after = b.Max(before, 0), b.Max(after, 0)
-        x = _pad_by_index(b, x, axis, before, after, mode, value)
+        if mode == "constant":
+            x = _pad_by_joining(b, x, axis, before, after, value)
+        else:
+            x = _pad_by_index(b, x, axis, before, after, mode)
     filling = number(value, "value") if value is not None and is_known(value) else 0
     return b.Pad(x, pads=plain, mode=mode if mode == "reflect" else "constant", value=filling)
 
 
-def _pad_by_index(
-    b: Builder, x: Value, axis: int, before: Any, after: Any, mode: str, value: Any
-) -> Value:
+def _pad_by_joining(b: Builder, x: Value, axis: int, before: Any, after: Any, value: Any) -> Value:
+    filling = value if isinstance(value, Value) else b.const(value or 0, x.dtype)
+    cell = b.Reshape(filling, [1] * x.rank)
+    head, tail = (b.Expand(cell, with_size(x.shape, axis, count)) for count in (before, after))
+    return b.Concat(head, x, tail, axis=axis)
+
+
+def _pad_by_index(b: Builder, x: Value, axis: int, before: Any, after: Any, mode: str) -> Value:
     size, before = x.shape[axis], b.scalar(before)
     index = b.Sub(b.arange(b.Add(b.Add(before, b.scalar(after)), size)), before)
     if mode == "wrap":
@@ -246,9 +254,4 @@ def _pad_by_index(
     if mode == "reflect":
         period = b.Max(b.scalar(2 * size - 2), 1)
         return b.Gather(x, b.Min(b.Mod(index, period), b.Mod(b.Neg(index), period)), axis=axis)
-    inside = b.Min(b.Max(index, 0), size - 1)
-    edged = b.Gather(x, inside, axis=axis)
-    if mode == "edge":
-        return edged
-    filling = b.Reshape(value, []) if isinstance(value, Value) else value or 0
-    return b.Where(along(b, b.Equal(index, inside), axis, x.rank), edged, filling)
+    return b.Gather(x, b.Min(b.Max(index, 0), size - 1), axis=axis)

@@ -19,7 +19,7 @@ def fuse_activations(
     """Give `hosts` a `clip` in place of a Relu or Clip. `bounds` are the ones the target has."""
 
     def fuse(b: Rewriter, node: Node) -> Value | None:
-        clip, x, reshape = clip_bounds(node), node.inputs[0], None
+        clip, x = clip_bounds(node), node.inputs[0]
         if reshape := b.sole(x, "Reshape"):
             x = reshape.inputs[0]
         host = b.sole(x, *hosts)

@@ -23,8 +23,24 @@ class Affine(NamedTuple):
 
 
 def fold_affine_ops(graph: Graph) -> bool:
-    rules = [_into_layer, _into_product]
-    return rewrite(graph, dict.fromkeys(("Add", "Sub", "Mul", "Div"), rules))
+    exact = _feeds_a_step(graph)
+
+    def into_product(b: Rewriter, node: Node) -> Value | None:
+        return None if node.output in exact else _into_product(b, node)
+
+    return rewrite(graph, dict.fromkeys(("Add", "Sub", "Mul", "Div"), (_into_layer, into_product)))
+
+
+def _feeds_a_step(graph: Graph) -> set[Value]:
+    """Values whose last bit matters: `floor(i * 7 / 41)` is not `floor(i * (7 / 41))`."""
+    found: set[Value] = set()
+    for node in reversed(list(graph.walk())):
+        if node.op in (*_LAYERS, "MatMul"):  # whose sums no two runtimes round alike
+            continue
+        is_step = node.op in ("Floor", "Ceil", "Round") or node.output.dtype.kind != "f"
+        if (is_step and node.op not in ("Shape", "QuantizeLinear")) or node.output in found:
+            found.update(node.inputs)
+    return found
 
 
 def as_affine(node: Node) -> Affine | None:
@@ -67,14 +83,15 @@ def _into_layer(b: Rewriter, node: Node) -> Value | None:
     layer = b.sole(x, *_LAYERS)
     if not layer or len(varying) > 1 or "clip" in layer.attrs or layer.attrs.get("channels_last"):
         return None
-    if axis not in (None, x.rank - 1 if layer.op == "Linear" else 1):
+    channel_axis = x.rank - 1 if layer.op == "Linear" else 1
+    if axis not in (None, channel_axis) or not isinstance(channels := x.shape[channel_axis], int):
         return None
     source, weights, *biases = layer.inputs
     if any(bias.const is None for bias in biases) or (
         affine.scale is not None and weights.const is None
     ):
         return None
-    amount = np.broadcast_to(amount.ravel(), int(x.shape[-1 if layer.op == "Linear" else 1]))
+    amount = np.broadcast_to(amount.ravel(), channels)
     if affine.scale is None:
         biases = [b.Add(*biases, amount) if biases else b.const(amount.copy())]
     else:

@@ -153,9 +153,9 @@ def _reordered(b: Rewriter, node: Node, x: Value, order: Array) -> Value | None:
 
 
 def _read_runs(b: Rewriter, node: Node, routes: _Routes) -> Value | None:
-    if (node.op in ops.SPATIAL and not node.attrs.get("channels_last")) or not (
-        read := routes.read_by(node)
-    ):
+    if node.op in ops.SPATIAL and not node.attrs.get("channels_last"):
+        return None
+    if not (read := routes.read_by(node)):
         return None
     order = np.lexsort(read[::-1])
     sources, channels = (column[order] for column in read)

@@ -34,6 +34,8 @@ def use_channels_last(graph: Graph) -> bool:
         x = b.move_axis(node.inputs[0], 1, -1)
         y = b.node(node.op, [x, *node.inputs[1:]], {**node.attrs, "channels_last": True})
         y.shape = compose(node.output.shape, channels_to_last(y.rank))
+        if origin := node.output.origin:  # the transposes cancel where two spatial ops meet
+            y.origin = _moved(origin, channels_to_last(y.rank))
         return b.move_axis(y, -1, 1)
 
     def softmax(b: Rewriter, node: Node) -> Value | None:

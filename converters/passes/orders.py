@@ -108,15 +108,14 @@ def across_reshape(order: Perm, before: Shape, after: Shape) -> Perm | None:
         return None
     result = [axis for _, run in groups for axis in run]
     for axis in reversed(range(len(after))):  # a unit axis goes with the next, or stays at its end
-        if after[axis] == 1:
-            result.insert(
-                0
-                if axis == 0
-                else result.index(axis + 1)
-                if axis + 1 < len(after)
-                else len(result),
-                axis,
-            )
+        if after[axis] != 1:
+            continue
+        if axis == 0:
+            result.insert(0, axis)
+        elif axis == len(after) - 1:
+            result.append(axis)
+        else:
+            result.insert(result.index(axis + 1), axis)
     return tuple(result)
 
 

@@ -78,9 +78,9 @@ def _gated(b: Rewriter, node: Node) -> Value | None:
             top = clip.attrs["max"]
             if _is(clip.inputs[0], x, (top / 2, top / 6, 0, 0)):
                 return b.Mul(b.HardSwish(x), number * top)
-        for curve, one in (
-            itertools.permutations(add.inputs) if (add := gate.made_by("Add")) else ()
-        ):
+        if not (add := gate.made_by("Add")):
+            continue
+        for curve, one in itertools.permutations(add.inputs):
             if scalar(one) == 1 and (maker := curve.made_by("Erf", "Tanh")):
                 wanted = _GELU_TANH if maker.op == "Tanh" else (0, math.sqrt(0.5), 0, 0)
                 if _is(maker.inputs[0], x, wanted):
@@ -114,11 +114,9 @@ def _needless_guard(b: Rewriter, node: Node) -> Value | None:
     """Exporters zero the NaNs that a softmax gives for a fully masked row, even with no mask."""
     negation, y = node.inputs[0].made_by("Not"), node.inputs[2]
     test, softmax = negation and negation.inputs[0].made_by("Equal"), y.made_by("Softmax")
-    return (
-        y
-        if test and test.inputs == [y, y] and softmax and _is_unmasked(softmax.inputs[0])
-        else None
-    )
+    if not test or not softmax or test.inputs != [y, y] or y.shape != node.output.shape:
+        return None
+    return y if _is_unmasked(softmax.inputs[0]) else None
 
 
 def _is_unmasked(x: Value, depth: int = _DEPTH) -> bool:

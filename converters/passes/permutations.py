@@ -55,13 +55,11 @@ def _into_weights(b: Rewriter, node: Node) -> Value | None:
     requantized: list[Node] = []  # scales are per tensor, so they do not mind the order
     while step := b.sole(x, "DequantizeLinear", "QuantizeLinear"):
         x, requantized = step.inputs[0], [step, *requantized]
-    if not (found := feature_order(b, x)) or any(
-        step.attrs["quant"].axis is not None for step in requantized
-    ):
+    found = feature_order(b, x)
+    if not found or any(step.attrs["quant"].axis is not None for step in requantized):
         return None
-    if not (moved := take(b, weights, np.argsort(found[1]), int(node.op == "Conv"))) or not b.knows(
-        x.shape
-    ):
+    moved = take(b, weights, np.argsort(found[1]), axis=1 if node.op == "Conv" else 0)
+    if not moved or not b.knows(x.shape):
         return None
     x = b.Reshape(found[0], x.shape)
     for step in requantized:

@@ -32,7 +32,7 @@ def _bias(b: Builder, node: Node, count: Dim) -> Value:
     """Convolutions need one, in the type of their sums."""
     x, weights, *given = node.inputs
     if given or not (x.quant and weights.quant):
-        return given[0] if given else b.const(np.zeros(int(count)), FLOAT)
+        return given[0] if given else b.full([count], 0, FLOAT)
     dtype, scale = INT64 if x.dtype.itemsize == 2 else INT32, x.quant.scale * weights.quant.scale
     quant = Quant(scale, np.zeros(len(scale), dtype), 0 if len(scale) > 1 else None)
     return Value(dtype, (count,), np.zeros(int(count), dtype), quant=quant)
@@ -66,11 +66,12 @@ def _linear(b: Builder, node: Node) -> None:
 
 def _conv(b: Builder, node: Node) -> None:
     x, weights = node.inputs[:2]
-    outputs, group = int(weights.shape[0]), node.attrs["group"]
+    outputs, group = weights.shape[0], node.attrs["group"]
     name, perm, options = "CONV_2D", (0, 2, 3, 1), _window(node)
     options["dilationHFactor"], options["dilationWFactor"] = node.attrs["dilations"]
     if group > 1 and weights.shape[1] == 1:
-        name, perm, options["depthMultiplier"] = "DEPTHWISE_CONV_2D", (1, 2, 3, 0), outputs // group
+        name, perm = "DEPTHWISE_CONV_2D", (1, 2, 3, 0)
+        options["depthMultiplier"] = int(outputs) // group
     become(node, name, [x, _weights(b, weights, perm), _bias(b, node, outputs)], **options)
 
 

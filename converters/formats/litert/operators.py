@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from ai_edge_litert.schema_py_generated import TensorType
 
 from converters.core.builder import Builder
 from converters.core.evaluate import along
@@ -21,6 +22,7 @@ from converters.core.rewrite import Rewriter, rewrite
 from converters.errors import Blocker, Refusal, Unsupported
 from converters.formats.litert.emit import FUSED, become, fused, int32, operator, stored_as
 from converters.formats.litert.layers import LAYERS
+from converters.formats.litert.types import UINT64
 
 _DIRECT = {
     "Abs": "ABS", "Neg": "NEG", "Exp": "EXP", "Log": "LOG", "Sqrt": "SQRT", "Rsqrt": "RSQRT",
@@ -66,7 +68,8 @@ def _make_empty_outputs_readable(graph: Graph) -> None:
     b, inputs = Builder(), Builder(port.value for port in graph.inputs)
     for port in [port for port in graph.outputs if not port.value.quant]:
         if 0 in port.value.shape or not inputs.knows(port.value.shape):
-            port.value = operator(b, "CAST", [port.value], port.value)
+            copy = "BITCAST" if port.value.dtype == UINT64 else "CAST"
+            port.value = operator(b, copy, [port.value], port.value)
     graph.nodes += b.nodes
 
 
@@ -98,8 +101,8 @@ def _prelu(b: Builder, node: Node) -> None:
 
 def _cast(b: Builder, node: Node) -> Value | None:
     x, to = node.inputs[0], node.output.dtype
-    if np.dtype("uint64") in (x.dtype, to):
-        raise Unsupported("LiteRT cannot compute with uint64")
+    if UINT64 in (x.dtype, to):  # `types` has left int64 as the other
+        return become(node, "BITCAST")
     return become(node, "DEQUANTIZE" if x.const is not None and x.dtype == np.float16 else "CAST")
 
 
@@ -107,7 +110,7 @@ def _arg(b: Builder, node: Node) -> Value:
     x, axis = node.inputs[0], node.attrs["axis"]
     flat = Value(INT32, x.shape[:axis] + x.shape[axis + 1 :])
     name = "ARG_MAX" if node.op == "ArgMax" else "ARG_MIN"
-    index = operator(b, name, [x, b.const(axis, INT32)], flat, outputType=2)
+    index = operator(b, name, [x, b.const(axis, INT32)], flat, outputType=TensorType.INT32)
     return b.Cast(b.Reshape(index, node.output.shape), to=node.output.dtype)
 
 
@@ -233,7 +236,9 @@ _OPERATORS: dict[str, Callable[[Any, Node], Any]] = {
     "Expand": lambda b, node: become(
         node, "BROADCAST_TO", [node.inputs[0], int32(b, node.inputs[1])]
     ),
-    "Shape": lambda b, node: become(node, "SHAPE", outType=4 if node.output.dtype == INT64 else 2),
+    "Shape": lambda b, node: become(
+        node, "SHAPE", outType=getattr(TensorType, node.output.dtype.name.upper())
+    ),
     "NMS": lambda b, node: become(
         node,
         "NON_MAX_SUPPRESSION_V4",

@@ -6,13 +6,22 @@ from collections.abc import Callable
 
 from converters.core.graph import Node, Value
 
+_EIGHT_AND_SIXTEEN = (
+    "AVERAGE_POOL_2D", "BATCH_MATMUL", "CONCATENATION", "LESS", "LOGISTIC", "MAX_POOL_2D", "MEAN",
+    "MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX", "REDUCE_MIN", "RELU6", "RSQRT", "SOFTMAX", "TANH",
+    "TOPK_V2",
+)  # fmt: skip
+_EIGHT = (
+    "ARG_MAX", "ARG_MIN", "DEPTH_TO_SPACE", "LESS_EQUAL", "LOG_SOFTMAX", "SPACE_TO_DEPTH", "SUM",
+)  # fmt: skip
+
 # Version by element type, where it is not 1. Facts from LiteRT's tools/versioning/op_version.cc.
-_BY_TYPE: dict[str, dict[str, int]] = {
-    "ABS": {"int8": 2, "int16": 3, "int32": 5},
+BY_TYPE: dict[str, dict[str, int]] = {
+    "ABS": {"int8": 2, "uint8": 2, "int16": 3, "int32": 5},
     "ADD": {"int8": 2, "int16": 3, "int64": 4},
     "SUB": {"int8": 2, "int16": 5, "int64": 4},
     "MUL": {"int8": 2, "int16": 4, "int64": 5},
-    "CONCATENATION": {"int8": 2, "int16": 3},
+    "EQUAL": {"int8": 2, "int16": 5},
     "GATHER": {"int8": 2, "bool": 3, "int16": 4},
     "GATHER_ND": {"int16": 3, "bool": 5},
     "SLICE": {"int8": 2, "int16": 4},
@@ -25,72 +34,42 @@ _BY_TYPE: dict[str, dict[str, int]] = {
     "BROADCAST_TO": {"int8": 3, "int16": 3},
     "RANGE": {"int64": 2},
     "SIGN": {"int32": 2},
+    "GELU": {"int8": 2, "uint8": 2},
+    "RELU": {"int8": 2, "uint8": 2, "int16": 3},
     "LEAKY_RELU": {"int16": 2},
-    "SUM": {"int8": 2, "int16": 2},
-    "REDUCE_PROD": {"int8": 2, "int16": 2},
-    "ARG_MAX": {"int8": 2},
-    "ARG_MIN": {"int8": 2},
-    **{name: {"int8": 2, "int16": 2} for name in ("EXP", "LOG", "SQRT")},
-    **{
-        name: {"int8": 2}
-        for name in ("GELU", "LOG_SOFTMAX", "LESS", "LESS_EQUAL", "EQUAL", "TOPK_V2")
-    },
+    **{name: {"int8": 2} for name in _EIGHT},
+    **{name: {"int8": 2, "int16": 2} for name in ("EXP", "LOG", "SQRT", "REDUCE_PROD")},
+    **{name: {"int8": 2, "int16": 3} for name in _EIGHT_AND_SIXTEEN},
     **{
         name: {"int8": 2, "int16": 4}
         for name in ("MAXIMUM", "MINIMUM", "RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
     },
-    **{
-        name: {"int8": 2, "int16": 3}
-        for name in (
-            "AVERAGE_POOL_2D",
-            "MAX_POOL_2D",
-            "PAD",
-            "PADV2",
-            "MIRROR_PAD",
-            "SOFTMAX",
-            "MEAN",
-            "REDUCE_MAX",
-            "REDUCE_MIN",
-            "RELU",
-            "RELU6",
-            "LOGISTIC",
-            "TANH",
-            "RSQRT",
-            "BATCH_MATMUL",
-        )
-    },
 }
-# The version that first took rank 5.
-_RANK_5 = {
-    "TRANSPOSE": 4,
-    "SLICE": 5,
-    "STRIDED_SLICE": 4,
-    "PAD": 4,
-    "PADV2": 4,
-    "SUB": 3,
-    "DIV": 2,
-    "MAXIMUM": 3,
-    "MINIMUM": 3,
-}
+# The version that first took rank 5, and the one that first broadcast at that rank.
+_RANK_5 = {"TRANSPOSE": 4, "SLICE": 5, "STRIDED_SLICE": 4, "PAD": 4, "PADV2": 4}
+_RANK_5_BROADCAST = {"SUB": 3, "DIV": 2, "MAXIMUM": 3, "MINIMUM": 3}
 
 
 def version(node: Node) -> int:
     if node.op in _LAYERS:
         return _LAYERS[node.op](node)
-    x = node.inputs[node.op in ("SPLIT", "SELECT_V2")]
-    found = [_BY_TYPE.get(node.op, {}).get(x.dtype.name, 1)]
-    if node.op in ("CAST", "QUANTIZE"):
-        found.append(_BY_TYPE[node.op].get(node.output.dtype.name, 1))
-    if x.rank > 4:
-        found.append(_RANK_5.get(node.op, 1))
+    x = node.inputs[1 if node.op == "SPLIT" else 0]
+    typed = {"CAST": [x, node.output], "QUANTIZE": [node.output]}.get(node.op, [x])
+    found = [BY_TYPE.get(node.op, {}).get(value.dtype.name, 1) for value in typed]
+    if node.op in _RANK_5 and x.rank > 4:
+        found.append(_RANK_5[node.op])
+    if node.op in _RANK_5_BROADCAST and x.rank > 4 and x.shape != node.inputs[1].shape:
+        found.append(_RANK_5_BROADCAST[node.op])
     if node.attrs.get("halfPixelCenters") or (
         node.op == "RESIZE_NEAREST_NEIGHBOR" and node.attrs["alignCorners"]
     ):
         found.append(3)
     if node.op == "BROADCAST_TO":
         found.append(2)  # there is no version 1
+    if node.op == "QUANTIZE" and _is_per_channel(node.output):
+        found.append(3)
     if node.op == "DEQUANTIZE" and x.quant:
-        found.append(6 if x.quant.bits else 5 if x.quant.axis is not None else 1)
+        found.append(6 if x.quant.bits else 5 if _is_per_channel(x) else 1)
     if node.op == "MUL" and x.quant and node.output.quant and (other := node.inputs[1].quant):
         found.append(3 if x.quant.scale[0] * other.scale[0] >= node.output.quant.scale[0] else 1)
     return max(found)
@@ -126,7 +105,8 @@ def _fully_connected(node: Node) -> int:
     x, weights = node.inputs[:2]
     kind = _kind(x, weights)
     hybrid = 12 if _is_per_channel(weights) else 9
-    by_kind = {"int8": 4, "int16": 7, "int4": 10 if x.quant else 12, "hybrid": hybrid}.get(kind, 1)
+    int4 = {"int8": 10, "int16": 13}.get(x.dtype.name, 12)
+    by_kind = {"int8": 4, "int16": 7, "int4": int4, "hybrid": hybrid}.get(kind, 1)
     return max(by_kind, 5 if node.attrs["keepNumDims"] else 1, 6 if len(node.inputs) == 2 else 1)
 
 

@@ -1,6 +1,6 @@
 """Equivalent forms that XNNPACK, LiteRT's default on CPUs, runs several times faster.
 
-Each was chosen by timing both forms on one thread.
+Each was chosen by timing both forms on one thread. `_guard` covers the operands that it fails on.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ import functools
 
 import numpy as np
 
+from converters.core.builder import Builder
+from converters.core.dims import Sym
 from converters.core.graph import Graph, Node, Value
 from converters.core.ops import END, FLOAT, with_size
 from converters.core.rewrite import Rewriter, Rule, rewrite
@@ -22,6 +24,10 @@ _DEPTHWISE_TAPS = 25  # larger kernels fall back to a general routine that is te
 _THIN = 32  # channels; from here on, the builtin nearest resize copies runs that are long enough
 _MAX_PIECES = 8
 _MAX_FILLING = 1 << 14  # elements of padding that are worth storing in the file
+_HUGE = 1e6
+_TAMING = frozenset(
+    {"Conv", "ConvTranspose", "Linear", "MatMul", "Sigmoid", "Tanh", "Softmax", "Sin", "Cos"}
+)
 
 
 def before_layout(graph: Graph) -> None:
@@ -31,6 +37,7 @@ def before_layout(graph: Graph) -> None:
 
 def after_layout(graph: Graph) -> None:
     expand_ops(graph, ["LogSoftmax"])
+    _guard(graph)
     widened: dict[str, Rule] = dict.fromkeys(("Add", "Sub", "Mul", "Div"), _widen_rows)
     rewrite(graph, {"Pad": _pad_by_joining, "Resize": _repeat_by_joining, **widened})
     fuse_activations(graph, FUSED, FUSING)
@@ -40,6 +47,73 @@ def after_layout(graph: Graph) -> None:
 def pad_pools(graph: Graph) -> None:
     """For integer activations too."""
     rewrite(graph, {"MaxPool": _repeat_edges})
+
+
+def _guard(graph: Graph) -> None:
+    """Changes only the ops that an empty or a huge operand can reach, so the rest stay fast."""
+    rules: dict[Node, Rule] = {}
+    selected = _after_selection(graph)
+    huge = _maybe_huge(graph) if any(node.op == "Sigmoid" for node in graph.walk()) else set()
+    inputs = Builder(port.value for port in graph.inputs)
+    for node in graph.walk():
+        if node.op == "Sigmoid" and node.inputs[0] in huge:
+            rules[node] = _clamped_sigmoid
+        elif node.op in ("MatMul", "Softmax") and node.output in selected:
+            sizes = [x.shape[-2 if node.op == "MatMul" else -1 :] for x in node.inputs]
+            if not all(map(inputs.knows, sizes)):
+                rules[node] = _never_empty
+    guarded = {node.op for node in rules}
+    rewrite(graph, dict.fromkeys(guarded, lambda b, n: rules[n](b, n) if n in rules else None))
+
+
+def _after_selection(graph: Graph) -> set[Value]:
+    """The values that follow a choice of boxes or elements, which may choose none."""
+    found: set[Value] = set()
+    for node in graph.walk():
+        inside = [inner for subgraph in node.subgraphs for inner in subgraph.walk()]
+        selects = any(inner.op in ("NonZero", "NMS") for inner in (node, *inside))
+        if selects or not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
+
+
+def _maybe_huge(graph: Graph) -> set[Value]:
+    """The values that a mask's filling or an infinity can reach with no layer in between."""
+    graphs = [graph, *(subgraph for node in graph.walk() for subgraph in node.subgraphs)]
+    found = {port.value for each in graphs for port in each.inputs}
+
+    def is_huge(x: Value) -> bool:
+        if x.const is None or x.dtype != FLOAT:
+            return x in found
+        return max(x.const.max(initial=0), -x.const.min(initial=0)) > _HUGE
+
+    for node in graph.walk():
+        if node.op in ("Log", "Exp") or (node.op not in _TAMING and any(map(is_huge, node.inputs))):
+            found.update(value for value in node.outputs if value.dtype == FLOAT)
+    return found
+
+
+def _clamped_sigmoid(b: Rewriter, node: Node) -> Value:
+    """On some processors the sigmoid of a huge number is NaN."""
+    return b.Sigmoid(b.Clip(node.inputs[0], min=-110.0, max=110.0))
+
+
+def _never_empty(b: Rewriter, node: Node) -> Value:
+    """XNNPACK fails on an empty matrix or row, so each dynamic side gets a spare entry."""
+
+    def padded(x: Value, value: float, *wanted: bool) -> Value:
+        pads = [(0, 0)] * (x.rank - len(wanted)) + [(0, int(flag)) for flag in wanted]
+        return b.Pad(x, pads=pads, mode="constant", value=value)
+
+    last = node.output.rank - 1
+    if node.op == "Softmax":
+        y = b.Softmax(padded(node.inputs[0], -np.inf, True), axis=last)
+        return b.slice(y, last, 0, -1)
+    x, y = node.inputs
+    rows, inner, columns = (isinstance(size, Sym) for size in (*x.shape[-2:], y.shape[-1]))
+    y = b.MatMul(padded(x, 0, rows, inner), padded(y, 0, inner, columns))
+    ends = [-1 if spare else END for spare in (rows, columns)]
+    return b.Slice(y, [0, 0], ends, axes=[last - 1, last], steps=[1, 1])
 
 
 def _repeat_edges(b: Rewriter, node: Node) -> Value | None:
@@ -87,11 +161,8 @@ def _split_depthwise(b: Rewriter, node: Node) -> Value | None:
     band = _DEPTHWISE_TAPS // int(weights.shape[5 - axis])
     if not band or length > band * _MAX_PIECES:
         return None
-    (before, after), dilation, size = (
-        attrs["pads"][axis - 2],
-        attrs["dilations"][axis - 2],
-        x.shape[axis],
-    )
+    before, after = attrs["pads"][axis - 2]
+    dilation, size = attrs["dilations"][axis - 2], x.shape[axis]
     if not isinstance(size, int) or size <= (length - 1) * dilation - min(before, after):
         pads = [(before, after) if other == axis else (0, 0) for other in range(4)]
         x, before, after = b.Pad(x, pads=pads, mode="constant", value=0), 0, 0

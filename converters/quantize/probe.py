@@ -16,7 +16,6 @@ from converters.formats.base import Feed
 from converters.formats.onnx import session
 from converters.hub import Hub
 
-_UNSOUND = "Pad_Fusion,GatherToSliceFusion"  # rewrites that change the results of some graphs
 _BAD_INPUT = (ort_errors.Fail, ort_errors.InvalidArgument, ort_errors.RuntimeException)
 
 
@@ -30,7 +29,10 @@ def observe(graph: Graph, values: Sequence[Value], feeds: Iterable[Feed]) -> Ite
     settings = ort.SessionOptions()
     settings.add_session_config_entry("session.disable_quant_qdq", "1")
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    settings.add_session_config_entry("optimization.disable_specified_optimizers", _UNSOUND)
+    # Pad_Fusion changes what a MaxPool sees, and the higher rewrites break on dynamic sizes.
+    settings.add_session_config_entry("optimization.disable_specified_optimizers", "Pad_Fusion")
+    if not all(value.is_static for node in probed.nodes for value in node.outputs):
+        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     running = session.start(Hub(to_onnx(probed, names), Path()), settings) if computed else None
     for feed in feeds:
         try:

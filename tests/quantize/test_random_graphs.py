@@ -46,7 +46,7 @@ def test_equalisation_by_any_factors_keeps_the_outputs(seed):
     assert_same([*probe.outputs(graph, [feed])[0].values()], [*wanted.values()], 1e-4)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 38, 62, 64, 72, 113, 146}))
 def test_litert_computes_what_the_quantizer_simulated(seed, tmp_path, monkeypatch):
     model, feed = random_graph(4000 + seed)
     np.save(tmp_path / "x.npy", [feed["x"], *normal(seed, 5, *feed["x"].shape)])

@@ -128,7 +128,7 @@ def test_the_snippet_runs_the_project(result, runner, tmp_path):
     np.testing.assert_equal(scope["run"](feed), runner.run(feed))
 
 
-def test_calibrated_int8_with_integer_ports(tmp_path):
+def test_calibrated_int8_with_integer_ports_in_an_awkward_folder(tmp_path):
     model = case(
         """(float[1,3,8,8] image) => (float[1,5] logits) { a = Conv <pads=[1,1,1,1]> (image, w, b)
         r = Relu(a) d = Conv <group=16, pads=[1,1,1,1]> (r, v) s = Add(r, d)
@@ -138,7 +138,8 @@ def test_calibrated_int8_with_integer_ports(tmp_path):
     )  # fmt: skip
     samples = tmp_path / "samples.npz"
     np.savez(samples, image=np.random.default_rng(0).random((60, 3, 8, 8), np.float32))
-    report = convert(model, tmp_path, precision="int8", calibration=samples, io_type="uint8").report
+    (folder := tmp_path / 'a path that CMake cannot take: ;"#$[').mkdir()
+    report = convert(model, folder, precision="int8", calibration=samples, io_type="uint8").report
     assert report.verdict == "verified", report.reason
     assert all(spec.dtype == "uint8" and spec.scale for spec in (*report.inputs, *report.outputs))
     assert report.details["cpp"]["int8_macs"] == report.details["cpp"]["macs"]

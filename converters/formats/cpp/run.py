@@ -29,8 +29,10 @@ def load(model: ModelFile, options: Options) -> Runner:
     manifest = Manifest.model_validate_json(model.path.read_bytes())
     with tempfile.TemporaryDirectory(prefix="modelport-cpp-") as folder:
         settings = "-DBUILD_SHARED_LIBS=ON", "-DMODEL_PROGRAMS=OFF"
-        compiler = build(model.path.parent, Path(folder), *settings)
-        (library,) = Path(folder).glob("libmodel.*")
+        project, built = Path(folder, "project"), Path(folder, "build")
+        project.symlink_to(model.path.parent.resolve())  # CMake fails on paths with ; or "
+        compiler = build(project, built, *settings)
+        (library,) = built.glob("libmodel.*")
         return Compiled(ctypes.CDLL(str(library)), manifest, f"C++, compiled by {compiler}")
 
 

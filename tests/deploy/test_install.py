@@ -72,6 +72,10 @@ def test_it_converts_and_serves_the_studio_with_its_samples(origin, wheel, venv,
     targets = "--to", "litert", "--to", "onnx", "--to", "openvino"
     printed = run(modelport, "convert", model, *targets, "--json", cwd=tmp_path)
     assert [json.loads(line)["verdict"] for line in printed.splitlines()] == ["verified"] * 3
+    int8 = "--precision", "int8", "--calibration", samples.index()[0].calibration
+    assert run(modelport, "convert", model, "--to", "litert", *int8, cwd=tmp_path).startswith(
+        "verified"
+    )
     lacking = subprocess.run(
         [modelport, "convert", model, "--to", "keras"], capture_output=True, cwd=tmp_path
     )

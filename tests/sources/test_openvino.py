@@ -38,11 +38,35 @@ def test_an_input_that_is_also_an_output(tmp_path):
     assert converters.convert(result.folder, "onnx", tmp_path / "back").verdict == "verified"
 
 
-@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
-def test_a_window_that_starts_in_the_padding_is_dropped(pool, tmp_path):
-    text = f"""g (float[1,2,15,20] x) => (float[1,2,?,?] y) {{
-        y = {pool}<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x) }}"""
-    write_and_compare(onnx_file(tmp_path, text), "openvino")
+@pytest.mark.parametrize(
+    "node",
+    [
+        "MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)",
+        "AveragePool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)",
+        "AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1>(x)",
+        'Resize<mode="linear", antialias=1, axes=[2,3]>(x, , , sizes)',
+        'Resize<mode="cubic", exclude_outside=1, axes=[2,3]>(x, , , sizes)',
+        'Resize<keep_aspect_ratio_policy="not_larger", axes=[2,3]>(x, , , sizes)',
+    ],
+)
+def test_borders_that_openvino_would_misread(node, tmp_path):
+    text = (
+        f"g (float[1,2,7,9] x) => (float[1,2,?,?] y) <int64[2] sizes = {{6, 5}}> {{ y = {node} }}"
+    )
+    write_and_compare(onnx_file(tmp_path, text, 19), "openvino")
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "LSTM<hidden_size=3>(x, w, r, , , , , p)",
+        "LSTM<hidden_size=3, input_forget=1>(x, w, r)",
+        'LSTM<hidden_size=3, activations=["HardSigmoid", "Relu", "Tanh"]>(x, w, r)',
+    ],
+)
+def test_gates_that_openvino_would_misread(node, tmp_path):
+    text = f"g (float[5,2,4] x) => (float[5,1,2,3] y) {{ y = {node} }}"
+    write_and_compare(onnx_file(tmp_path, text, w=(1, 12, 4), r=(1, 12, 3), p=(1, 9)), "openvino")
 
 
 @pytest.mark.parametrize(("op", "rows"), [("RNN", 3), ("GRU", 9), ("LSTM", 12)])

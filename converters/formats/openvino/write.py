@@ -16,6 +16,7 @@ from converters.formats.onnx import protos, save, staging
 from converters.formats.onnx.simplify import refuse_custom_ops
 from converters.formats.openvino import ir
 from converters.formats.openvino.library import ov
+from converters.formats.openvino.misread import is_misread
 from converters.hub import Hub
 from converters.interface import METADATA_KEY, Provenance, TensorOrigin
 from converters.quantize import Rules
@@ -58,7 +59,7 @@ def _unchanged(source: ir.Ir) -> Provenance:
 def _from_onnx(job: Conversion, scratch: Path, is_float: bool) -> Converted:
     refuse_custom_ops(job.hub.proto)
     nodes = (node for body, _ in protos.bodies(job.hub.proto) for node in body.node)
-    misread = any(map(_is_misread, nodes))
+    misread = any(map(is_misread, nodes))
 
     def direct() -> Converted:
         job.progress("write", 0)
@@ -79,20 +80,6 @@ def _from_onnx(job: Conversion, scratch: Path, is_float: bool) -> Converted:
             f"The model cannot be written, because {reason}. Fix its input sizes with --shape, "
             "or leave that node out with --cut-outputs."
         ) from reason
-
-
-def _is_misread(node: onnx.NodeProto) -> bool:
-    """Whether OpenVINO's reader lacks the node, or gives it a meaning other than ONNX's."""
-    if node.op_type in ("MaxPool", "AveragePool", "LpPool"):
-        # It keeps a last window that starts beyond the input, which ONNX drops.
-        given = {attr.name: onnx.helper.get_attribute_value(attr) for attr in node.attribute}
-        kernel = given.get("kernel_shape", [])
-        ends = given.get("pads", [0, 0] * len(kernel))[len(kernel) :]
-        axes = zip(kernel, given.get("strides", [1] * len(kernel)), ends, strict=False)
-        return bool(given.get("ceil_mode")) and any(end + step > size for size, step, end in axes)
-    if node.op_type in ("RNN", "GRU", "LSTM"):
-        return any(node.input[4:5])  # it does not always stop at each sequence's own length
-    return node.op_type.startswith(("QLinear", "QGemm"))
 
 
 def _convert(staged: staging.Staged, path: Path) -> Converted:

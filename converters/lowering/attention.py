@@ -19,8 +19,8 @@ from converters.lowering.registry import MICROSOFT, one_of, op
 def multi_head_attention(
     b: Lowering,
     query: Value,
-    key: Value,
-    value: Value,
+    key: Value | None = None,
+    value: Value | None = None,
     bias: Value | None = None,
     mask: Value | None = None,
     attention_bias: Value | None = None,
@@ -32,6 +32,8 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> tuple[Value, ...]:
+    if not key or not value:
+        raise Unsupported("keys and values that are packed into one input are not supported")
     parts = [query, key, value]
     if bias:
         shares = b.Split(bias, axis=0, sizes=[int(part.shape[-1]) for part in parts])

@@ -188,6 +188,8 @@ class Lowering(Builder):
     ) -> Sequence[Any]:
         while inputs and inputs[-1] is None:
             inputs.pop()
+        if not all(isinstance(x, Value) for x in inputs):
+            _check_kinds(node, inputs)
         values = {name: self._attribute_value(attr) for name, attr in attrs.items()}
         try:
             _signature(function).bind(self, *inputs, **values)
@@ -253,6 +255,19 @@ _signature = functools.cache(inspect.signature)
 @functools.cache
 def _parameters(function: Callable[..., Any]) -> frozenset[str]:
     return frozenset(list(_signature(function).parameters)[1:])
+
+
+def _check_kinds(node: onnx.NodeProto, inputs: Sequence[Any]) -> None:
+    """Refuses a gap or a sequence where a standard op takes a tensor."""
+    if _domain(node.domain) or not onnx.defs.has(node.op_type):
+        return
+    formals = onnx.defs.get_schema(node.op_type).inputs
+    for index, x in enumerate(inputs if formals else ()):
+        formal = formals[min(index, len(formals) - 1)]  # the last may be variadic
+        if isinstance(x, Value) or not all(kind.startswith("tensor") for kind in formal.types):
+            continue
+        if x is not None or formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
+            raise Unsupported(f"its input {formal.name!r} must be a tensor")
 
 
 def _type_proto(x: object) -> onnx.TypeProto:

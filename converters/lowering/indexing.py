@@ -7,7 +7,7 @@ import numpy as np
 from converters.core import ops
 from converters.core.builder import Builder
 from converters.core.dims import Dim
-from converters.core.graph import Value
+from converters.core.graph import Array, Value
 from converters.core.ops import BOOL, END, INT64
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
@@ -55,6 +55,11 @@ def _stepped(b: Builder, size: Dim, start: Value, end: Value, step: Value) -> Va
     return b.Range(start, b.Where(b.Less(step, 0), b.Min(start, end), b.Max(start, end)), step)
 
 
+def _check_range(indices: Array, size: int) -> None:
+    if ((indices < 0) | (indices >= size)).any():
+        raise Unsupported(f"an index is outside an axis of size {size}")
+
+
 @op("Gather")
 def gather(b: Lowering, x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = axis_of(axis, x.rank)
@@ -63,8 +68,8 @@ def gather(b: Lowering, x: Value, indices: Value, *, axis: int = 0) -> Value:
     if indices.const is None or not indices.size or x.const is not None:
         return b.Gather(x, indices, axis=axis)
     flat, size = indices.const.ravel(), x.shape[axis]
-    if isinstance(size, int) and not 0 <= flat.min() <= flat.max() < size:
-        raise Unsupported(f"an index is outside an axis of size {size}")
+    if isinstance(size, int):
+        _check_range(flat, size)
     step = int(flat[1] - flat[0]) if flat.size > 1 else 1
     if step > 0 and (np.diff(flat) == step).all():
         return b.Reshape(b.slice(x, axis, int(flat[0]), int(flat[-1]) + 1, step), shape)
@@ -94,6 +99,8 @@ def scatter_elements(
 ) -> Value:
     one_of("reduction", reduction, *ops.SCATTER_REDUCTIONS)
     flat = b.Reshape(_flat_indices(b, x, indices, axis_of(axis, x.rank)), [-1, 1])
+    if flat.const is not None and x.is_static:
+        _check_range(flat.const, x.size)
     result = b.ScatterND(b.Reshape(x, [-1]), flat, b.Reshape(updates, [-1]), reduction=reduction)
     return b.Reshape(result, x.shape)
 
@@ -115,6 +122,9 @@ def scatter_nd(
 ) -> Value:
     one_of("reduction", reduction, *ops.SCATTER_REDUCTIONS)
     indices = from_start(b, indices, b.sizes(x.shape[: int(indices.shape[-1])]))
+    for axis, size in enumerate(x.shape[: int(indices.shape[-1])]):
+        if indices.const is not None and isinstance(size, int):
+            _check_range(indices.const[..., axis], size)
     return b.ScatterND(x, indices, updates, reduction=reduction)
 
 

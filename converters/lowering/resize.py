@@ -14,6 +14,7 @@ from converters.core.builder import Builder
 from converters.core.dims import Dim, Sym
 from converters.core.graph import Value
 from converters.core.ops import END, FLOAT, INT32
+from converters.errors import Unsupported
 from converters.lowering.context import Lowering
 from converters.lowering.registry import axes_of, one_of, op
 from converters.lowering.runtime import along, item
@@ -89,11 +90,12 @@ def resize(
     chosen = axes_of(axes, x.rank) or list(range(x.rank))
     before = [x.shape[axis] for axis in chosen]
     by_size = bool(sizes and sizes.size)
-    plans = (
-        _by_sizes(b, before, sizes, keep_aspect_ratio_policy)
-        if by_size
-        else _by_scales(b, before, scales)
-    )
+    if by_size:
+        plans = _by_sizes(b, before, sizes, keep_aspect_ratio_policy)
+    elif scales and scales.size:
+        plans = _by_scales(b, before, scales)
+    else:
+        raise Unsupported("it has neither scales nor sizes")
     if coordinates == "tf_crop_and_resize" and roi:
         crops = [(item(b, roi, i), item(b, roi, i + len(chosen))) for i in range(len(chosen))]
         plans = [replace(plan, crop=crop) for plan, crop in zip(plans, crops, strict=True)]

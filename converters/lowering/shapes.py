@@ -166,14 +166,14 @@ def split(
     b: Lowering, x: Value, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0
 ) -> tuple[Value, ...]:
     axis, count = axis_of(axis, x.rank), num_outputs or b.output_count
-    sizes: list[Any] = []
+    sizes: list[Any]
     if split is None:
         chunk = (x.shape[axis] + count - 1) // count
         sizes = [chunk] * (count - 1) + [x.shape[axis] - chunk * (count - 1)]
     else:
         sizes = sizes_in(b, split) if isinstance(split, Value) else list(split)
     if all(isinstance(size, int) and size > 0 for size in sizes):
-        if isinstance(x.shape[axis], int) and sum(map(int, sizes)) != x.shape[axis]:
+        if isinstance(x.shape[axis], int) and sum(sizes) != x.shape[axis]:
             raise Unsupported(f"parts of {sizes} do not add up to {x.shape[axis]}")
         return tuple(b.Split(x, axis=axis, sizes=sizes))
     bounds = list(itertools.accumulate(map(b.scalar, sizes), b.Add, initial=b.scalar(0)))

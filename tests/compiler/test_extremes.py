@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from converters import Refusal
-from tests.compiler.harness import check, operators
+from tests.compiler.harness import assert_same, check, operators, run_onnx, seeded
 from tests.support import onnx_model
 
 CONSTANTS = {
@@ -133,3 +134,36 @@ def test_bit_casts_are_for_integers(tmp_path):
     check(tmp_path, onnx_model(text.format("int32"), 26), {"x": [-1, 7]})
     with pytest.raises(Refusal, match="only integers"):
         check(tmp_path, onnx_model(text.format("float"), 26))
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("s = SequenceConstruct(x, x) y = Relu(s)", "must be a tensor"),
+        ("y = Where(, x, x)", "must be a tensor"),
+        ("y = Resize(x)", "neither scales nor sizes"),
+        ("y = ScatterND(x, far, x)", "outside an axis"),
+        ("y = com.microsoft.MultiHeadAttention<num_heads=1>(x, , , x)", "packed"),
+    ],
+)
+def test_inputs_that_an_op_cannot_take_are_refused(tmp_path, body, reason):
+    model = onnx_model(f"g (float[2] x) => (float[2] y) {{ {body} }}", far=np.array([[0], [5]]))
+    with pytest.raises(Refusal, match=reason):
+        check(tmp_path, model)
+
+
+@pytest.mark.parametrize("kind", ["int64", "float"])
+def test_a_tensor_is_not_overwritten_through_a_view_of_it(tmp_path, kind):
+    text = f"""g ({kind}[2,3] x) => ({kind}[6] y, {kind}[2,3] z) {{
+        a = Neg(x) t = Add(a, x2) r = Reshape(t, flat) s = Sub(r, x6) y = Neg(s) z = Max(t, x) }}"""
+    dtype = "f" if kind == "float" else kind
+    constants = {"x2": np.full((2, 3), 5, dtype), "x6": np.arange(1, 7, dtype=dtype)}
+    model = onnx_model(text, flat=np.array([6]), **constants)
+    result = check(tmp_path, model)
+    feed = seeded(model)
+    builtin = Interpreter(
+        str(result.folder / "model.tflite"),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    )
+    found = builtin.get_signature_runner()(**feed)
+    assert_same([found["y"], found["z"]], run_onnx(model, feed))

@@ -55,6 +55,16 @@ def test_litert_gives_the_outputs(seed, tmp_path):
     check(tmp_path, *random_graph(1000 + seed), tolerance=1e-4)
 
 
+@pytest.mark.parametrize("seed", [*SEEDS[:40], 116, 353, 550])  # the last three share memory
+def test_litert_gives_the_outputs_whichever_sizes_are_dynamic(seed, tmp_path):
+    model, feed = random_graph(5000 + seed)
+    rng = np.random.default_rng(5000 + seed)
+    for axis, dim in enumerate(model.graph.input[0].type.tensor_type.shape.dim):
+        if axis != 1 and rng.random() < 0.7:
+            dim.dim_param = f"size{axis}"
+    check(tmp_path, model, feed, tolerance=1e-4)
+
+
 @pytest.mark.parametrize("seed", SEEDS[:40])
 def test_each_origin_is_its_source_tensor(seed):
     model, feed = random_graph(2000 + seed)

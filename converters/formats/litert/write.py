@@ -12,6 +12,7 @@ from converters.core.naming import Names, provenance, separate_outputs
 from converters.errors import Refusal, Unsupported
 from converters.formats.base import ModelFile, Written
 from converters.formats.litert import flatbuffer, xnnpack
+from converters.formats.litert.aliasing import protect_shared_memory
 from converters.formats.litert.emit import FUSED, FUSING
 from converters.formats.litert.forms import choose_forms
 from converters.formats.litert.operators import select_operators
@@ -87,6 +88,7 @@ def finish(graph: Graph, max_rank: int = _RANK) -> None:
     limit_rank(graph, min(max_rank, _RANK), _RANKS if max_rank >= _RANK else {})
     separate_outputs(graph)
     select_operators(graph)
+    protect_shared_memory(graph)
 
 
 def save(graph: Graph, job: Conversion, path: Path) -> Written:

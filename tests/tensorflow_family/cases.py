@@ -77,6 +77,15 @@ CASES = {
     "deconv_3d": deconv(
         "strides=[1,2,2]", (4, 3, 2, 2, 2), "float[1,4,3,6,5] x", refused=("tfjs",)
     ),
+    "padded_shortcut": Case(
+        "r = Conv(x, v)  c = Conv(r, w, b)  p = Pad(r, pads)  s = Add(p, c)  y = Relu(s)",
+        weights={
+            "v": (4, 4, 1, 1),
+            "w": (6, 4, 1, 1),
+            "b": (6,),
+            "pads": ints(0, 0, 0, 0, 0, 2, 0, 0),
+        },
+    ),
     "max_pool": Case(
         "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)", refused=H5
     ),

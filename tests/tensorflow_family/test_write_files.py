@@ -65,7 +65,7 @@ def test_awkward_names_and_their_order_survive(tmp_path, target):
         "p": "z in/put:0",
         "q": "a_in",
         "u": "/head/out:0",
-        "v": "649",
+        "v": "649/",
         "w": "A_in",
         "t": 'é"\\',
     }

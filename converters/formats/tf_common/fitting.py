@@ -1,6 +1,7 @@
 """Brings the core graph to what TensorFlow's kernels, on every CPU and in browsers, can run."""
 
 import functools
+import itertools
 
 import numpy as np
 
@@ -36,6 +37,7 @@ def fitted_graph(job: Conversion, grouped_convolution: bool = True) -> Graph:
         job.notes.append(SIMULATED)
     rewrite(graph, {"Conv": _stride_afterwards})
     rewrite(graph, {"Conv": functools.partial(_ungroup, grouped_2d=grouped_convolution)})
+    rewrite(graph, {"Add": _subtract_padded})
     use_same_padding(graph)
     fuse_activations(graph, hosts=("Conv", "ConvTranspose", "Linear"))
     limit_rank(graph, MAX_RANK, dict.fromkeys(("Expand", "Where"), MAX_BROADCAST_RANK))
@@ -85,6 +87,24 @@ def _stride_afterwards(b: Rewriter, node: Node) -> Value | None:
     return b.Slice(
         dense, [0] * len(strides), [END] * len(strides), axes=range(1, rank - 1), steps=strides
     )
+
+
+def _subtract_padded(b: Rewriter, node: Node) -> Value | None:
+    """conv + pad(x) as conv - pad(-x), which is exact.
+
+    TensorFlow's oneDNN passes fuse the sum into the convolution, then take this Pad for the
+    convolution's own, and the process crashes.
+    """
+    for padded, other in itertools.permutations(node.inputs):
+        pad = padded.made_by("Pad")
+        if (
+            pad
+            and pad.attrs["mode"] == "constant"
+            and not pad.attrs["value"]
+            and other.made_by("Conv")
+        ):
+            return b.Sub(other, b.Pad(b.Neg(pad.inputs[0]), **pad.attrs))
+    return None
 
 
 def _ungroup(b: Rewriter, node: Node, grouped_2d: bool) -> Value | None:

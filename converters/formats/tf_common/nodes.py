@@ -41,7 +41,7 @@ class UniqueNames:
         self._counts: dict[str, int] = {}
 
     def __call__(self, wanted: str) -> str:
-        stem = self._forbidden.sub("_", wanted).lstrip("/_-.") or "tensor"
+        stem = self._forbidden.sub("_", wanted).lstrip("/_-.").rstrip("/") or "tensor"
         name = stem
         while name.lower() in self._counts:
             self._counts[stem.lower()] += 1

@@ -27,12 +27,9 @@ def show(found: Mapping[str, Any], job_id: str) -> None:
     if found.get("kind") == "ranges":
         _ranges(found)
         return
-    held_out = (
-        f", of which {found['held_out']:,} are held out to verify on"
-        if found.get("held_out")
-        else ""
-    )
-    markup.section(f"{words.count(found['samples'], 'calibration sample')}{held_out}")
+    held_out = found.get("held_out")
+    about = f"{held_out:,} more are held out to verify on." if held_out else ""
+    markup.section(words.count(found["samples"], "calibration sample"), about)
     if found.get("preview"):
         url = uploads.file_url("jobs", job_id, found["preview"])
         st.html(parts.sheet(url, "Calibration images, resized as the model will see them"))

@@ -46,6 +46,21 @@ def test_a_folder_keeps_its_files_together_and_goes_to_several_targets(tab):
         expect(tab.row(result)).to_contain_text("Verified")
 
 
+def test_a_dragged_folder_brings_its_subfolders(tab, studio, tmp_path):
+    (tmp_path / "export" / "deep").mkdir(parents=True)
+    shutil.copy(SAMPLES["digits"].model, tmp_path / "export" / "deep")
+    (tmp_path / "export" / "notes.txt").write_text("trained on Monday")
+    zone = tab.go("Convert").page.get_by_text("Drop a model here").bounding_box()
+    data = {"items": [], "files": [str(tmp_path / "export")], "dragOperationsMask": 1}
+    devtools = tab.page.context.new_cdp_session(tab.page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        event = {"type": kind, "x": zone["x"] + 5, "y": zone["y"] + 5, "data": data}
+        devtools.send("Input.dispatchDragEvent", event)
+    tab.sees("Where should it run?")
+    files = studio.api.get(f"/api/models/{tab.query('model')}/files").json()
+    assert {file["name"] for file in files} == {"export/deep/digits.onnx", "export/notes.txt"}
+
+
 def test_bad_files_are_told_apart_and_nothing_is_queued(tab, tmp_path):
     (tmp_path / "empty.onnx").touch()
     tab.go("Convert").drop("model-upload", tmp_path / "empty.onnx").sees("is empty")

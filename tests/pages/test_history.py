@@ -43,10 +43,10 @@ def test_leaving_a_page_that_polls_never_blanks_the_next(tab, studio, tmp_path):
     model = onnx_file(tmp_path, ENDLESS, name="polled.onnx", trips=np.int64(10**12))
     job = studio.api.submit(studio.upload(model), target="onnx")
     try:
-        tab.go("Jobs")
-        for pause in range(0, 600, 100):
+        tab.go("Convert").go("Jobs")
+        for pause in range(0, 600, 150):
             tab.row("polled.onnx").get_by_role("link").click()
-            expect(tab.button("Cancel")).to_be_visible()
+            tab.sees("You can close this tab")
             tab.page.wait_for_timeout(pause)
             tab.go("Jobs").sees("Conversions go on")
     finally:

@@ -128,9 +128,8 @@ def _class_names(job: Job, bar: Any) -> dict[int, str]:
             folders=False,
         )
     sample = uploads.sample_of(uploads.find(job.model))
-    usual = st.session_state.get(f"names-{job.model}") or (
-        sample and sample.data.get("class_names")
-    )
+    own = sample.data.get("class_names") if sample else None
+    usual = st.session_state.get(f"names-{job.model}", own)
     upload = uploads.find(st.query_params.get("names") or usual)
     with session.refusals():
         if upload and (upload.file_count > 1 or upload.size > LARGEST_LABELS):

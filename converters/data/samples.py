@@ -77,7 +77,7 @@ class Samples:
                 pixels = np.moveaxis(image.to_pixels(feed[name]), image.axis, -1)
                 pixels = pixels.reshape(-1, *pixels.shape[-3:])[0, ..., :3]
                 pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
-                tile = Image.fromarray(np.rint(pixels).clip(0, 255).astype(np.uint8))
+                tile = Image.fromarray(np.rint(np.nan_to_num(pixels)).clip(0, 255).astype(np.uint8))
                 sheet.paste(ImageOps.contain(tile, (_TILE, _TILE)), (x * _TILE, y * _TILE))
         png = io.BytesIO()
         sheet.save(png, "PNG")

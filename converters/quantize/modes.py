@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from threadpoolctl import threadpool_limits
+
 from converters.core.graph import Graph
 from converters.errors import Refusal
 from converters.quantize import half, sources, weight_only
@@ -33,11 +35,13 @@ def apply_precision(graph: Graph, job: Conversion, rules: Rules) -> Graph:
     job.progress("quantize", 0)
     if precision == "fp16":
         return (half.compute_in_half if rules.half == "typed" else half.store_as_half)(graph, job)
-    if precision in ("dynamic", "int4"):
-        return weight_only.quantize_weights(graph, job, rules)
-    from converters.quantize.static import quantize_statically
+    # The products here are small: BLAS's threads would only spin, against ONNX Runtime's.
+    with threadpool_limits(1, "blas"):
+        if precision in ("dynamic", "int4"):
+            return weight_only.quantize_weights(graph, job, rules)
+        from converters.quantize.static import quantize_statically
 
-    return quantize_statically(graph, job, rules)
+        return quantize_statically(graph, job, rules)
 
 
 def _precision_of(activation_types: set[str]) -> str:

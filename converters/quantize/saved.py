@@ -72,7 +72,7 @@ class Ledger:
             equalized_per_channel=per_channel,
             mask_depth=found.mask_depth,
             peaks={
-                names[value]: Peaks(shape=list(array.shape), values=array.ravel().tolist())
+                names[value]: Peaks(shape=list(array.shape), values=_short(array.ravel()))
                 for value, array in found.peaks.items()
             },
             ranges={names[value]: span for value, span in found.ranges.items()},
@@ -179,4 +179,4 @@ def _overlap(a: Range, b: Range) -> Range:
 
 
 def _short(values: np.ndarray) -> list[float]:
-    return [float(f"{value:.4g}") for value in values.tolist()]
+    return [float(f"{value:.5g}") for value in values.tolist()]

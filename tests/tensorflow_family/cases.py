@@ -171,6 +171,15 @@ CASES = {
         "float[N,H,6] x",
         {"g": (6,), "b": (6,), "w": (6, 6)},
     ),
+    "shared_weights": Case(
+        "a = MatMul(x, w)  b = Tanh(a)  c = MatMul(b, w)  d = MatMul(c, v)  e = Tanh(d)"
+        "  y = MatMul(e, v)",
+        "float[2,N,50] x",
+        {
+            "w": np.random.default_rng(0).normal(0, 0.1, (2, 50, 50)).astype("f"),
+            "v": np.eye(50, dtype="f")[::-1],
+        },
+    ),
     "class_token": Case(
         "n = Shape<end=1>(x)  s = Concat<axis=0>(n, rest)"
         "  t = Expand(c, s)  y = Concat<axis=1>(t, x)",

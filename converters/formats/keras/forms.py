@@ -161,6 +161,14 @@ def cumsum(
 
 
 def matmul(k: ModelWriter, node: Node, x: Value, y: Value) -> Any:
+    fits = x.const is None and x.shape[:-2] == node.output.shape[:-2]
+    if fits and y.const is not None and (k.layers_only or y.size > LARGEST_IN_CONFIG):
+        batch = "abcdef"[: x.rank - 2]
+        own = [axis for axis in range(x.rank - 2) if y.shape[axis] != 1]
+        weights = y.const.reshape([*(y.shape[axis] for axis in own), *y.shape[-2:]])
+        equation = f"{batch}mk,{''.join(batch[axis] for axis in own)}kn->{batch}mn"
+        sizes = [size if isinstance(size, int) else None for size in node.output.shape[1:]]
+        return k.layer("EinsumDense", x, [weights], equation=equation, output_shape=sizes)
     if k.layers_only and x.rank == 3 and x.shape[0] == y.shape[0]:
         return k.layer("Dot", [x, y], axes=(2, 1))
     return function(k, node, x, y)

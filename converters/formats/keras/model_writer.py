@@ -31,6 +31,7 @@ class ModelWriter(Emitter[Any]):
         self.graph, self.layers_only = graph, layers_only
         self.unique = UniqueNames(r"[^A-Za-z0-9_.-]")
         self._node: Node | None = None
+        self._products: dict[object, Any] = {}
 
     def remedy(self, reason: str, cut_at: Sequence[str]) -> str:
         other = "keras" if reason == NO_LAYER else "saved_model"
@@ -73,10 +74,16 @@ class ModelWriter(Emitter[Any]):
     def layer(self, kind: str, inputs: Any, weights: Sequence[Any] = (), **config: Any) -> Any:
         assert self._node
         config.setdefault("dtype", self._node.output.dtype.name)
-        layer = getattr(keras.layers, kind)(name=self._name(kind), **config)
+        # The steps of an unrolled recurrent layer share their weights, and so one layer.
+        key = (kind, repr(config), *(x.shape if x.const is None else x for x in self._node.inputs))
+        layer = self._products.get(key) or getattr(keras.layers, kind)(
+            name=self._name(kind), **config
+        )
         result = layer(keras.tree.map_structure(self._symbolic, inputs))
-        if weights:
+        if weights and key not in self._products:
             layer.set_weights(weights)
+        if kind in ("Dense", "EinsumDense"):
+            self._products[key] = layer
         return result
 
     def op(self, name: str, *operands: Any, **settings: Any) -> Any:
@@ -170,11 +177,18 @@ def write_model(graph: Graph, layers_only: bool) -> tuple[Any, Provenance]:
     except Unsupported as error:
         raise Refusal(f"An output depends on no input. {writer.remedy(str(error), ())}") from error
     model = keras.Model(_sole(inputs), _sole(outputs), name="model")
-    return model, _provenance(writer, {step.name for step in model.operations}, keys)
+    return model, _provenance(
+        writer, {step.name for step in model.operations if len(step._inbound_nodes) == 1}, keys
+    )
 
 
 def _sole(tensors: list[Any]) -> Any:
     return tensors[0] if len(tensors) == 1 else tensors
+
+
+def _call_of(tensor: Any) -> Any:
+    step, index, _ = tensor._keras_history
+    return step._inbound_nodes[index]
 
 
 def _waypoints(outputs: list[Any]) -> list[Any]:
@@ -182,16 +196,15 @@ def _waypoints(outputs: list[Any]) -> list[Any]:
     depths: dict[Any, int] = {}
     pending, waypoints = list(outputs), []
     while pending:
-        step = pending[-1]._keras_history.operation
-        parents = step._inbound_nodes[0].input_tensors
-        if waiting := [x for x in parents if x._keras_history.operation not in depths]:
+        call = _call_of(pending[-1])
+        if waiting := [x for x in call.input_tensors if _call_of(x) not in depths]:
             pending += waiting
             continue
         tensor = pending.pop()
-        if step not in depths:
-            depths[step] = 1 + max((depths[x._keras_history.operation] for x in parents), default=0)
-            if depths[step] == MAX_DEPTH:
-                depths[step] = 0
+        if call not in depths:
+            depths[call] = 1 + max((depths[_call_of(x)] for x in call.input_tensors), default=0)
+            if depths[call] == MAX_DEPTH:
+                depths[call] = 0
                 waypoints.append(tensor)
     return waypoints
 

@@ -1,11 +1,12 @@
 """Time the same conversions through the browser, REST, the command line and Python.
 
-    python -m benchmarks.interfaces SMALL LARGE [--routes TARGET:PRECISION ...] [--rounds N]
+    python -m benchmarks.interfaces SMALL [LARGE] [--routes TARGET:PRECISION ...] [--rounds N]
 
 Each model is a file or a folder, and takes an image unless --calibration gives other data. A figure
 is the median of the wall-clock seconds from giving the model to its verdict. The studio is running,
 Python has loaded the route's libraries, and the command starts cold. The browser's figure adds up
-the waits for the page, without the time that a user takes to choose.
+the waits for the page, without the time that a user takes to choose. Without --routes, int8 is left
+out for LARGE, where it would take longer than all the rest.
 """
 
 import argparse
@@ -32,7 +33,7 @@ from converters.formats import registry
 from tests.pages.tab import Tab
 from tests.studio.running import Studio, ok
 
-ROUTES = ["litert:fp32", "litert:int8", "onnx:dynamic", "openvino:fp16", "saved_model:fp32"]
+QUICK_ROUTES = ["litert:fp32", "onnx:dynamic", "openvino:fp16", "saved_model:fp32"]
 SAMPLE = next(sample for sample in samples.index() if sample.name == "shapes").model
 COMMAND = Path(sys.executable).with_name("modelport")
 
@@ -144,15 +145,18 @@ def print_table(interfaces: Interfaces, requests: list[Request], rounds: int) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--routes", nargs="+", default=ROUTES, metavar="TARGET:PRECISION")
+    parser.add_argument("small", type=Path)
+    parser.add_argument("large", type=Path, nargs="?")
+    parser.add_argument("--routes", nargs="+", metavar="TARGET:PRECISION")
     parser.add_argument("--calibration", type=Path, default=SAMPLE.with_name("calibration.zip"))
     parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()
+    defaults = [(arguments.small, [*QUICK_ROUTES, "litert:int8"]), (arguments.large, QUICK_ROUTES)]
     requests = [
         Request(model, target, precision, arguments.calibration)
-        for model in arguments.models
-        for target, precision in (route.split(":") for route in arguments.routes)
+        for model, routes in defaults
+        if model
+        for target, precision in (route.split(":") for route in arguments.routes or routes)
     ]
 
     usage = partial(subprocess.run, [COMMAND, "--help"], capture_output=True, check=True)
@@ -164,6 +168,7 @@ def main() -> None:
     ):
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
         interfaces = Interfaces(studio, Tab(browser, studio.url), Path(folder) / "out")
+        interfaces.browser(Request(SAMPLE, "litert", "fp32", SAMPLE))  # loads the pages' code
         print_table(interfaces, requests, arguments.rounds)
 
 

@@ -69,6 +69,15 @@ def test_gates_that_openvino_would_misread(node, tmp_path):
     write_and_compare(onnx_file(tmp_path, text, w=(1, 12, 4), r=(1, 12, 3), p=(1, 9)), "openvino")
 
 
+@pytest.mark.parametrize(
+    "node", ["DFT<onesided=1>(x)", "Attention<is_causal=1>(x, x, x, , past, past)"]
+)
+def test_signals_and_caches_that_openvino_would_misread(node, tmp_path):
+    outputs = "y" if node.startswith("DFT") else "y, keys, values"
+    text = f"g (float[1,2,6,1] x) => (float[1,2,?,?] y) {{ {outputs} = {node} }}"
+    write_and_compare(onnx_file(tmp_path, text, 23, past=(1, 2, 3, 1)), "openvino")
+
+
 @pytest.mark.parametrize(("op", "rows"), [("RNN", 3), ("GRU", 9), ("LSTM", 12)])
 def test_sequences_end_at_their_own_lengths(op, rows, tmp_path):
     text = f"""g (float[5,2,4] x) => (float[5,2,2,3] y, float[2,2,3] h) <int32[2] n = {{5, 2}}> {{

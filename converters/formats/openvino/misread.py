@@ -46,8 +46,16 @@ def _recurrent(node: onnx.NodeProto, given: Attributes) -> bool:
     return bool(lengths_or_peepholes or own_activations or given.get("input_forget"))
 
 
+def _attention(node: onnx.NodeProto, given: Attributes) -> bool:
+    windowed = any(name.endswith("window_size") and size >= 0 for name, size in given.items())
+    return windowed or bool(given.get("is_causal") and any(node.input[4:]))  # after a cache
+
+
 _CHECKS: dict[str, Callable[[onnx.NodeProto, Attributes], bool]] = {
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
     **dict.fromkeys(_USUAL_ACTIVATIONS, _recurrent),
+    "Attention": _attention,
+    "DFT": lambda _, given: bool(given.get("onesided")),
     "Resize": _resize,
+    "SpaceToDepth": lambda _, given: given.get("mode") == b"CRD",
 }

@@ -172,10 +172,11 @@ def split(
         sizes = [chunk] * (count - 1) + [x.shape[axis] - chunk * (count - 1)]
     else:
         sizes = sizes_in(b, split) if isinstance(split, Value) else list(split)
-    if all(isinstance(size, int) and size > 0 for size in sizes):
-        if isinstance(x.shape[axis], int) and sum(sizes) != x.shape[axis]:
-            raise Unsupported(f"parts of {sizes} do not add up to {x.shape[axis]}")
-        return tuple(b.Split(x, axis=axis, sizes=sizes))
+    fixed = [size for size in sizes if isinstance(size, int) and size > 0]
+    if len(fixed) == len(sizes):
+        if isinstance(x.shape[axis], int) and sum(fixed) != x.shape[axis]:
+            raise Unsupported(f"parts of {fixed} do not add up to {x.shape[axis]}")
+        return tuple(b.Split(x, axis=axis, sizes=fixed))
     bounds = list(itertools.accumulate(map(b.scalar, sizes), b.Add, initial=b.scalar(0)))
     return tuple(b.slice(x, axis, start, end) for start, end in itertools.pairwise(bounds))
 

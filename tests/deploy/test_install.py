@@ -54,9 +54,7 @@ def venv(tmp_path_factory):
 
 
 def test_the_wheel_has_every_file(wheel):
-    tracked = run(
-        "git", "ls-tree", "-r", "--name-only", "HEAD", "converters", "studio", "samples", cwd=ROOT
-    )
+    tracked = run("git", "ls-files", "converters", "studio", "samples", cwd=wheel.parent / "source")
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert packed == set(tracked.splitlines())
 

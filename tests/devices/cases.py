@@ -170,6 +170,13 @@ DATA_DEPENDENT = {
         second=ints(1),
         start=scalar(0, np.int64),
     ),
+    "any_shape": case(  # each size may be 4,800, but their product is no larger
+        """(float[4800] x, int64[3] k) => (float[?,?,?,?] y) {
+        sizes = Pow(two, k) shape = Concat <axis=0> (sizes, rest) r = Reshape(x, shape)
+        y = Tanh(r) }""",
+        two=ints(2),
+        rest=ints(-1),
+    ),
     "nms": case(
         "(float[2,30,4] b, float[2,3,30] s) => (int64[?,3] y) "
         "{ y = NonMaxSuppression(b, s, n, iou, t) }",

@@ -58,13 +58,14 @@ def write_project(generated: Generated, folder: Path) -> dict[str, Any]:
 
     tensors = [*generated.inputs, *generated.outputs]
     specs, first_output = [*provenance.inputs, *provenance.outputs], len(generated.inputs)
-    entries = list(_entries(specs, tensors))
+    rooms = [p.room(tensor.shape) * tensor.dtype.itemsize for tensor in tensors]
+    entries = list(_entries(specs, tensors, rooms))
     ports = [
         _described(f"inputs[{at}]" if at < first_output else f"outputs[{at - first_output}]", *pair)
         for at, pair in enumerate(zip(specs, tensors, strict=True))
     ]
     sizes = literal([bound(size) for tensor in tensors for size in tensor.shape] or [0])
-    port_bytes = sum(aligned(bound(tensor.nbytes)) for tensor in tensors)
+    port_bytes = sum(map(aligned, rooms))
     footprint = {
         "ram_bytes": arena_bytes + port_bytes,
         "arena_bytes": arena_bytes,
@@ -102,11 +103,13 @@ def write_project(generated: Generated, folder: Path) -> dict[str, Any]:
     return footprint
 
 
-def _entries(specs: Sequence[TensorSpec], tensors: Sequence[Tensor]) -> Iterator[str]:
+def _entries(
+    specs: Sequence[TensorSpec], tensors: Sequence[Tensor], rooms: Sequence[int]
+) -> Iterator[str]:
     """The rows of `model_inputs` and `model_outputs`."""
     first_axis = 0
-    for spec, tensor in zip(specs, tensors, strict=True):
-        rank, size = len(tensor.shape), bound(tensor.nbytes)
+    for spec, tensor, size in zip(specs, tensors, rooms, strict=True):
+        rank = len(tensor.shape)
         fields = [quoted(spec.name), f"MODEL_{spec.dtype.upper()}", rank, f"shapes + {first_axis}"]
         yield f"    {literal([*fields, size, spec.scale or 0.0, spec.zero_point or 0])},"
         first_axis += rank

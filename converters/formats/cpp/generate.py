@@ -11,7 +11,7 @@ from converters.formats.cpp.manifest import Manifest, Step
 from converters.formats.cpp.ops.moving import assign
 from converters.formats.cpp.ops.nodes import emit_graph
 from converters.formats.cpp.program import Program, Tensor
-from converters.formats.cpp.sizes import Varying, bound
+from converters.formats.cpp.sizes import Varying
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def generate(graph: Graph, precision: str = "fp32") -> Generated:
     provenance = naming.provenance(graph, names, precision)
     for spec, output in zip(provenance.outputs, outputs, strict=True):
         spec.shape = [None if isinstance(size, Varying) else size for size in output.shape]
-    capacities = [[bound(size) for size in output.shape] for output in outputs]
+    capacities = [p.room(output.shape) for output in outputs]
     manifest = Manifest(provenance=provenance, capacities=capacities, steps=steps)
     return Generated(p, manifest, inputs, outputs)
 
@@ -63,7 +63,7 @@ def _deliver(p: Program, outputs: list[Tensor], first_axis: int) -> None:
     p.line("// The outputs")
     for index, output in enumerate(outputs):
         buffer = output.buffer
-        fits = buffer is not None and buffer.size <= bound(output.nbytes)
+        fits = buffer is not None and buffer.size <= p.room(output.shape) * output.dtype.itemsize
         if buffer and fits and buffer.address is None and not buffer.read_past_end:
             buffer.address = f"outputs[{index}]"
         else:

@@ -16,5 +16,5 @@ class Step(TensorSpec):
 class Manifest(Record):
     format: Literal["cpp"] = "cpp"
     provenance: Provenance
-    capacities: list[list[int]]  # the largest shape of each output
+    capacities: list[int]  # the most elements of each output
     steps: list[Step]

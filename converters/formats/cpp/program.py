@@ -80,16 +80,29 @@ class Program:
     weights: dict[bytes, tuple[str, Array]] = field(default_factory=dict)  # by digest
     buffers: dict[str, Buffer] = field(default_factory=dict)
     variables: int = 0
+    # Bounds on products of sizes, where they are tighter than each size's own bound gives.
+    joint_bounds: dict[frozenset[Size], int] = field(default_factory=dict)
     macs: dict[str, int] = field(default_factory=lambda: {"float": 0, "int8": 0})
     _loops: list[tuple[int, int]] = field(default_factory=list)  # first and last lines
     _depth: int = 1
 
     # Memory
 
+    def room(self, shape: Sizes) -> int:
+        """The most elements that a tensor of this shape can have."""
+        most = bound(count(shape))
+        for sizes, product in self.joint_bounds.items():
+            if sizes <= set(shape):
+                rest = list(shape)
+                for size in sizes:
+                    rest.remove(size)
+                most = min(most, product * bound(count(rest)))
+        return most
+
     def new(self, dtype: Any, shape: Sizes, quant: Quant | None = None) -> Tensor:
         dtype = np.dtype(dtype)
         c_type(dtype)
-        buffer = Buffer(f"t{len(self.buffers)}", dtype, bound(count(shape)) * dtype.itemsize)
+        buffer = Buffer(f"t{len(self.buffers)}", dtype, self.room(shape) * dtype.itemsize)
         if buffer.size > MAX_BUFFER:
             raise Unsupported(f"it may need {buffer.size:,} bytes for one tensor")
         self.buffers[buffer.name] = buffer

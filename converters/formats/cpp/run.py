@@ -49,7 +49,7 @@ class Compiled(Runner):
             if list(array.shape) != spec.shape:
                 raise ValueError(f"{spec.name!r} must be {spec.shape}, not {list(array.shape)}")
         rooms = zip(self.outputs, self.manifest.capacities, strict=True)
-        buffers = [np.empty(math.prod(shape), spec.dtype) for spec, shape in rooms]
+        buffers = [np.empty(room, spec.dtype) for spec, room in rooms]
         if status := self.library.model_run(_pointers(inputs), _pointers(buffers)):
             raise ValueError(_FAILURES[status])
         results = {}

@@ -24,7 +24,7 @@ library = ctypes.CDLL(str(next(build.glob("libmodel.*"))))
 library.model_output_size.restype = ctypes.c_int64
 capacities = json.loads((project / "model.json").read_text())["capacities"]
 INPUTS = {[(spec.name, spec.dtype, spec.shape) for spec in inputs]!r}
-OUTPUTS = {[(spec.name, spec.dtype) for spec in outputs]!r}
+OUTPUTS = {[(spec.name, spec.dtype, len(spec.shape)) for spec in outputs]!r}
 
 
 def pointers(arrays):
@@ -33,12 +33,12 @@ def pointers(arrays):
 
 def run(feed):
     arrays = [np.array(feed[name], kind, order="C").reshape(shape) for name, kind, shape in INPUTS]
-    buffers = [np.empty(shape, kind) for (_, kind), shape in zip(OUTPUTS, capacities)]
+    buffers = [np.empty(room, kind) for (_, kind, _), room in zip(OUTPUTS, capacities)]
     if status := library.model_run(pointers(arrays), pointers(buffers)):
         raise ValueError(f"model_run returned status {{status}}; see model.h")
     results = {{}}
-    for index, buffer in enumerate(buffers):
-        shape = [library.model_output_size(index, axis) for axis in range(buffer.ndim)]
-        results[OUTPUTS[index][0]] = buffer.ravel()[: int(np.prod(shape))].reshape(shape)
+    for index, (name, _, rank) in enumerate(OUTPUTS):
+        shape = [library.model_output_size(index, axis) for axis in range(rank)]
+        results[name] = buffers[index][: int(np.prod(shape))].reshape(shape)
     return results
 """

@@ -95,7 +95,7 @@ def reshape(p: Program, node: Node, x: Tensor, shape: Tensor) -> Tensor:
     unknown = [axis for axis, size in enumerate(known) if not isinstance(size, int)]
     fixed = bound(count([size for size in known if isinstance(size, int)]))
     sizes: list[Size] = [size if isinstance(size, int) else 1 for size in known]
-    room = bound(x.count) // max(fixed, 1)
+    room = p.room(x.shape) // max(fixed, 1)
     if len(unknown) == 1 and fixed:
         (axis,) = unknown
         same = [size for size in x.shape if size * fixed == x.count]
@@ -103,13 +103,18 @@ def reshape(p: Program, node: Node, x: Tensor, shape: Tensor) -> Tensor:
     elif unknown:
         limits = ceilings.of(shape)
         for axis in unknown:
-            largest = room if limits[axis] < 0 else int(min(limits[axis], room))
+            # An empty tensor's count says nothing of its other sizes.
+            largest = (
+                room if limits[axis] < 0 else ceilings.capacity(min(limits[axis], room or np.inf))
+            )
             sizes[axis] = p.variable(largest, p.element(shape, axis))
         for axis in unknown:
             rest = count([size for other, size in enumerate(sizes) if other != axis])
             p.line(f"if ({sizes[axis]} < 0) {sizes[axis]} = {x.count} / larger<Size>({rest}, 1);")
         for axis in unknown:
             p.require(f"{sizes[axis]} <= {bound(sizes[axis])}", "MODEL_BAD_SIZE")
+        if fixed:
+            p.joint_bounds[frozenset(sizes[axis] for axis in unknown)] = room
     if count(sizes) != x.count:
         p.require(f"{count(sizes)} == {x.count}", "MODEL_BAD_SIZE")
     return x.view(sizes)

@@ -36,7 +36,7 @@ typedef struct {
   model_type type;
   int rank;
   const int64_t *shape; /* the largest, where it depends on the data */
-  size_t bytes;         /* at that shape */
+  size_t bytes;         /* the most that it can need */
   float scale;          /* real = (stored - zero_point) * scale; 0 if it is not quantized */
   int32_t zero_point;
 } model_tensor;

@@ -48,7 +48,7 @@ class Request:
     photos: Path
 
     @property
-    def data(self) -> dict[str, Path]:
+    def data(self) -> dict[str, Any]:
         return {"calibration": self.photos} if self.precision in registry.CALIBRATED else {}
 
 
@@ -86,7 +86,7 @@ class Interfaces:
         return seconds, self._forget(job)
 
     def command(self, request: Request) -> Outcome:
-        words = [COMMAND, "convert", request.model, "--json", "-o", self.out]
+        words: list[str | Path] = [COMMAND, "convert", request.model, "--json", "-o", self.out]
         words += ["--to", request.target, "--precision", request.precision]
         words += [f"--{name}={path}" for name, path in request.data.items()]
         seconds, ended = _clock(lambda: subprocess.run(words, capture_output=True, check=False))
@@ -94,10 +94,10 @@ class Interfaces:
         return seconds, json.loads(ended.stdout)["verdict"]
 
     def python(self, request: Request) -> Outcome:
-        options = {"to": request.target, "precision": request.precision, "out": self.out}
+        options = {"precision": request.precision, **request.data}
         converters.convert(SAMPLE, request.target, self.out)
         seconds, result = _clock(
-            lambda: converters.convert(request.model, **options, **request.data)
+            lambda: converters.convert(request.model, request.target, self.out, **options)
         )
         return seconds, result.verdict
 

@@ -70,7 +70,7 @@ class Setup:
 
 def seconds(command: list[str], folder: Path) -> float:
     start = time.perf_counter()
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
@@ -235,15 +235,14 @@ def conversion_time(setup: Setup) -> None:
     command = [str(Path(sys.executable).with_name("modelport")), "convert", str(source)]
     command += ["--to", "litert", "--precision", "int8", "--preset", "imagenet"]
     ours = seconds([*command, "--calibration", str(photos), "-o", "timed"], setup.out)
-    line = f"resnet18 int8, verified: {ours:.1f} s"
+    print(f"resnet18 int8, verified: {ours:.1f} s", flush=True)
     if setup.onnx2tf:
         pixels = [feed["input"][0] for feed in setup.photos("calibration", source)]
         np.save(setup.out / "photos.npy", np.moveaxis(pixels, 1, -1))
         recipe = "[[[[0.485,0.456,0.406]]]]", "[[[[0.229,0.224,0.225]]]]"
         data = ("-cind", "input", str(setup.out / "photos.npy"), *recipe)
         _, theirs = setup.by_onnx2tf(source, "-tb", "tf_converter", "-oiqt", "-n", *data)
-        line += f"; onnx2tf {theirs:.1f} s; ratio {ours / theirs:.2f}"
-    print(line)
+        print(f"onnx2tf: {theirs:.1f} s, of which ours is {ours / theirs:.0%}")
 
 
 PARTS: dict[str, Callable[[Setup], None]] = {
@@ -264,7 +263,7 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, required=True)
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--model", action="append", help="only this model")
-    parser.add_argument("--onnx2tf", help="the onnx2tf program, in its own environment")
+    parser.add_argument("--onnx2tf", help="the onnx2tf program; `time` needs TensorFlow beside it")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as out:
         folders = args.corpus.resolve(), args.shared.resolve(), Path(out)

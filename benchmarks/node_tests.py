@@ -126,18 +126,6 @@ def outcomes(
     for case in chosen:
         try:
             found.append(pool.submit(attempt, *first, case).result())
-        except (
-            KeyError,
-            TypeError,
-            AttributeError,
-            AssertionError,
-            ValueError,
-            IndexError,
-            RuntimeError,
-        ) as e:  # TMP
-            if isinstance(e, BrokenProcessPool):
-                pool = ProcessPoolExecutor(1)  # TMP
-            found.append(("BUG", str(e.__cause__ or e)[-235:]))  # TMP
         except BrokenProcessPool:
             found.append(("crashed", ""))
             pool = ProcessPoolExecutor(1)

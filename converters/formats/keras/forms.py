@@ -165,7 +165,7 @@ def matmul(k: ModelWriter, node: Node, x: Value, y: Value) -> Any:
     if fits and y.const is not None and (k.layers_only or y.size > LARGEST_IN_CONFIG):
         batch = "abcdef"[: x.rank - 2]
         own = [axis for axis in range(x.rank - 2) if y.shape[axis] != 1]
-        weights = y.const.reshape([*(y.shape[axis] for axis in own), *y.shape[-2:]])
+        weights = y.const.reshape([y.static_shape[axis] for axis in (*own, -2, -1)])
         equation = f"{batch}mk,{''.join(batch[axis] for axis in own)}kn->{batch}mn"
         sizes = [size if isinstance(size, int) else None for size in node.output.shape[1:]]
         return k.layer("EinsumDense", x, [weights], equation=equation, output_shape=sizes)

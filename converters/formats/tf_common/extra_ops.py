@@ -75,7 +75,9 @@ def restore_upsampling(graph: Any, nodes: list[Any]) -> list[Any]:
     pairs = [(node, _repeated(graph, node, 2)) for node in nodes]
     for node, columns in pairs:
         if columns and (rows := _repeated(graph, graph.get_node_by_output(columns[0]), 1)):
-            scales = graph.make_const(make_name("scales"), np.float32([1, 1, rows[1], columns[1]]))
+            scales = graph.make_const(
+                make_name("scales"), np.array([1, 1, rows[1], columns[1]], "f")
+            )
             rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
             first = graph.make_node("Transpose", [rows[0]], {"perm": [0, 3, 1, 2]})
             large = graph.make_node("Resize", [*first.output, "", *scales.output], rule)

@@ -12,9 +12,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from studio.store.backup import backup
-
     from studio.settings import load_settings
+    from studio.store.backup import backup
 
     backup(load_settings(data=arguments.data), arguments.file)
     print(f"Saved {arguments.file}.")

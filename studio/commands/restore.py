@@ -14,9 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from studio.store.backup import restore
-
     from studio.settings import load_settings
+    from studio.store.backup import restore
 
     restore(load_settings(data=arguments.data), arguments.file)
     print(f"Restored {arguments.file}.")

@@ -19,7 +19,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from studio.server import serve
-
     from studio.settings import load_settings
 
     given = {

@@ -17,7 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from studio.service.operator import set_user
-
     from studio.settings import load_settings
 
     set_user(load_settings(data=arguments.data), arguments.name, _password(), admin=arguments.admin)

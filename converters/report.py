@@ -56,6 +56,7 @@ class OutputComparison(Record):
     tolerance: float | None = None  # the limit on `relative_error`, where that decides
     min_sqnr_db: float | None = None  # the limit on `slice_sqnr_db`, where that decides
     varies: bool = True  # False where the source gave the same values for every input
+    chaotic: list[int] = []  # samples on which rounding alone changes the source's answer
     note: str = ""  # why it failed and what would pass, or how it was compared
 
 

@@ -139,6 +139,14 @@ def _judge(report: Report, pair: Pair, evidence: Evidence) -> None:
     if set(labels) != {None}:
         task = tasks.possible(reference, samples[0].feed).get("classes", task)
     report.comparisons = judging.judge(pair, task, reference, results, [s.feed for s in samples])
+    chaotic = {index for found in report.comparisons for index in found.chaotic}
+    if 0 < 2 * len(chaotic) < len(samples) and all(found.passed for found in report.comparisons):
+        for index in sorted(chaotic, reverse=True):
+            name = samples.pop(index).name
+            del results[index]
+            pair.notes.append(f"{name!r} was left out: rounding alone changes the source's answer.")
+        report.samples = len(samples)
+        return _judge(report, pair, evidence)
     for found in report.comparisons:
         series = [outputs[found.name] for outputs in reference]
         found.varies &= len(samples) == 1 or metrics.varies(series, exact.TOLERANCE)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -15,12 +17,15 @@ LOOSEST = 1e-2  # however badly conditioned the source is
 ROUNDING = 1e-6  # a relative change of the inputs that is as large as float32 rounding
 NEAR_TIE = 1e-4  # and one that tips any decision which rounding could tip
 RUNTIME_NOISE = 8  # how much further than `ROUNDING` moves it another runtime may move an output
+NUDGES = 4  # where few directions amplify rounding, one nudge may miss them all
 NOISE_REACH = 64  # one run's noise is patchy, so it is pooled over this many neighbours
 STEP_JITTER = 5e-3  # of an input's spread: it changes some roundings in every quantized layer
 STEP_NOISE = 2
 
-# The source's output for each sample after a nudge of this size; None if there can be none.
-Nudged = Callable[[float], Series | None]
+
+class Nudged(Protocol):
+    def __call__(self, amount: float, draw: int = 0) -> Series | None:
+        """The source's output for each sample after a nudge; None if there can be none."""
 
 
 def judge(found: OutputComparison, reference: Series, result: Series, nudged: Nudged) -> None:
@@ -33,19 +38,19 @@ def judge(found: OutputComparison, reference: Series, result: Series, nudged: Nu
     found.tolerance = 0 if whole else TOLERANCE
     if not found.passed or (found.max_error == 0 if whole else found.relative_error <= TOLERANCE):
         return
-    count = total = ties = 0
-    others = [_or(nudged(amount), reference) for amount in (ROUNDING, NEAR_TIE, -NEAR_TIE)]
-    for a, b, c, up, down in metrics.stacks(reference, result, *others):
-        allowed = 0.0 if whole else _allowed(a, c, nudged(ROUNDING) is not None)
-        error = _distance(a, b)
-        moves = _distance(a, up), _distance(a, down)
-        # A smooth function moves about as far either way. A tie jumps, and one way only.
-        tied = (np.maximum(*moves) > 20 * np.minimum(*moves)) & (np.maximum(*moves) > error / 2)
-        tied &= 2 * tied.sum() <= tied.size
-        count += int(((error > allowed) & ~tied).sum())
-        ties += int(((error > allowed) & tied).sum())
-        total += a.size
-    found.passed = not count
+    jumps = [_or(nudged(amount), reference) for amount in (NEAR_TIE, -NEAR_TIE)]
+    noise = None
+    for draw in range(1 if whole else NUDGES):  # more runs only while something is unexplained
+        if not whole and (moved := nudged(ROUNDING, draw)) is not None:
+            drawn = map(_distance, reference, _or(moved, reference))
+            noise = list(map(np.maximum, noise, drawn) if noise else drawn)
+        chaotic = _chaotic(reference, result, noise) if noise else []
+        series = reference, result, noise or reference, *jumps
+        judged = [[x for index, x in enumerate(each) if index not in chaotic] for each in series]
+        count, ties, total = _count(judged, whole, measured=bool(noise))
+        if not count:
+            break
+    found.passed, found.chaotic = not count, chaotic
     if count and whole:
         found.note = f"differs in {count:,} of {total:,} values, by up to {found.max_error:g}"
     elif count:
@@ -57,6 +62,39 @@ def judge(found: OutputComparison, reference: Series, result: Series, nudged: Nu
         found.note = f"{ties:,} of {total:,} values lie on near ties, which rounding decides"
     else:
         found.note = "above the tolerance, but within the source's own rounding noise"
+
+
+def _chaotic(reference: Series, result: Series, noise: Series) -> list[int]:
+    """The samples on which the source has no one answer, and the result is no further off.
+
+    They can show nothing, so they are left out, but only if most of their shape remain.
+    """
+    found = [
+        index
+        for index, (a, b, own) in enumerate(zip(reference, result, noise, strict=True))
+        if a.size
+        and own.max() > LOOSEST * _distance(a, np.zeros_like(a)).max()
+        and _distance(a, b).max() <= RUNTIME_NOISE * own.max()
+    ]
+    shapes = Counter(a.shape for a in reference)
+    left_out = Counter(reference[index].shape for index in found)
+    return found if all(2 * count < shapes[shape] for shape, count in left_out.items()) else []
+
+
+def _count(series: Sequence[Series], whole: bool, measured: bool) -> tuple[int, int, int]:
+    """How many values are off, how many more lie on near ties, and how many there are."""
+    count = total = ties = 0
+    for a, b, noise, up, down in metrics.stacks(*series):
+        allowed = 0.0 if whole else _allowed(a, noise if measured else None)
+        error = _distance(a, b)
+        moves = _distance(a, up), _distance(a, down)
+        # A smooth function moves about as far either way. A tie jumps, and one way only.
+        tied = (np.maximum(*moves) > 20 * np.minimum(*moves)) & (np.maximum(*moves) > error / 2)
+        tied &= 2 * tied.sum() <= tied.size
+        count += int(((error > allowed) & ~tied).sum())
+        ties += int(((error > allowed) & tied).sum())
+        total += a.size
+    return count, ties, total
 
 
 def judge_steps(
@@ -97,11 +135,11 @@ def _distance(a: Array, b: Array) -> Array:
     return np.abs(np.subtract(*metrics.widen(a, b)))
 
 
-def _allowed(reference: Array, noisy: Array, measured: bool) -> Array:
+def _allowed(reference: Array, own: Array | None) -> Array:
     values, _ = metrics.widen(reference, reference)
     scale = metrics.scale_of(values)
-    if measured:
-        noise = RUNTIME_NOISE * metrics.envelope(_distance(reference, noisy), NOISE_REACH)
+    if own is not None:
+        noise = RUNTIME_NOISE * metrics.envelope(own, NOISE_REACH)
     else:
         noise = RUNTIME_NOISE * ROUNDING * np.abs(values).max()
     return TOLERANCE * scale + np.minimum(noise, LOOSEST * scale)

@@ -21,36 +21,37 @@ MOST_WEIGHTS = 200_000_000  # elements; the model is copied to nudge them
 class Noise:
     """Runs the source again, only when asked, with its inputs or else its weights nudged.
 
-    The opposite amount nudges the opposite way. An empty feed is one that was not kept.
+    Each draw nudges in other directions, and the opposite amount the opposite way. An empty feed
+    is one that was not kept.
     """
 
     def __init__(self, pair: Pair, feeds: Sequence[Feed], reference: Sequence[Feed]) -> None:
         self._pair, self._feeds, self._reference = pair, feeds, reference
-        self._runs: dict[float, list[Feed] | None] = {}
+        self._runs: dict[tuple[float, int], list[Feed] | None] = {}
 
-    def of(self, name: str, amount: float) -> Series | None:
+    def of(self, name: str, amount: float, draw: int = 0) -> Series | None:
         """One output on each sample. None where nothing can be nudged."""
-        if amount not in self._runs:
+        if (amount, draw) not in self._runs:
             try:
-                self._runs[amount] = self._run(amount)
+                self._runs[amount, draw] = self._run(amount, draw)
             except SourceFails:  # what was nudged holds sizes or indices, although it is real
-                self._runs[amount] = None
-        return [outputs[name] for outputs in run] if (run := self._runs[amount]) else None
+                self._runs[amount, draw] = None
+        return [outputs[name] for outputs in run] if (run := self._runs[amount, draw]) else None
 
-    def _run(self, amount: float) -> list[Feed] | None:
+    def _run(self, amount: float, draw: int) -> list[Feed] | None:
         first = self._feeds[0]
         largest = max(first, key=lambda name: first[name].size, default=None)
-        if largest is None or _nudged_inputs(first, amount)[largest] is first[largest]:
-            return self._with_nudged_weights(amount)
+        if largest is None or _nudged_inputs(first, amount, draw)[largest] is first[largest]:
+            return self._with_nudged_weights(amount, draw)
         return [
-            self._pair.run_source(_nudged_inputs(feed, amount)) if feed else outputs
+            self._pair.run_source(_nudged_inputs(feed, amount, draw)) if feed else outputs
             for feed, outputs in zip(self._feeds, self._reference, strict=True)
         ]
 
-    def _with_nudged_weights(self, amount: float) -> list[Feed] | None:
+    def _with_nudged_weights(self, amount: float, draw: int) -> list[Feed] | None:
         """Only the change is taken from the hub, so that a misread source excuses nothing."""
         wiring = self._pair.wiring
-        if wiring is None or not (nudged := _nudged_weights(wiring.hub, amount)):
+        if wiring is None or not (nudged := _nudged_weights(wiring.hub, amount, draw)):
             return None
         found = []
         with blaming(SourceFails, "The source's graph does not run"):
@@ -70,8 +71,8 @@ def _moved(own: np.ndarray, plain: np.ndarray, moved: np.ndarray) -> np.ndarray:
         return own + (moved - plain)
 
 
-def _nudged_inputs(feed: Feed, amount: float) -> Feed:
-    rng, found = np.random.default_rng(0), dict(feed)
+def _nudged_inputs(feed: Feed, amount: float, draw: int) -> Feed:
+    rng, found = np.random.default_rng(draw), dict(feed)
     for name, array in feed.items():
         if array.size > 1 and array.dtype.kind == "f" and not np.isin(array, (0, 1)).all():
             size = array.std(dtype=np.float64) if amount >= STEP_JITTER else np.abs(array)
@@ -82,14 +83,14 @@ def _nudged_inputs(feed: Feed, amount: float) -> Feed:
     return found
 
 
-def _nudged_weights(hub: Hub, amount: float) -> Hub | None:
+def _nudged_weights(hub: Hub, amount: float, draw: int) -> Hub | None:
     def weights(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
         real = (t for t in protos.tensors(proto) if t.data_type == onnx.TensorProto.FLOAT)
         return [tensor for tensor in real if np.prod(tensor.dims) > 8]
 
     if not 0 < sum(np.prod(tensor.dims) for tensor in weights(hub.proto)) <= MOST_WEIGHTS:
         return None
-    proto, rng = onnx.ModelProto(), np.random.default_rng(0)
+    proto, rng = onnx.ModelProto(), np.random.default_rng(draw)
     proto.CopyFrom(hub.proto)
     for tensor in weights(proto):
         array = hub.array(tensor)

@@ -17,6 +17,7 @@ from studio.service.views import Upload
 Plan = dict[str, Any]  # the options of one job
 
 _OWN_FIELD = ("target", "precision", "shape", *CUTS, *PATH_OPTIONS, *options_form.PREPROCESSING)
+_QUICK_JOB_SECONDS = 0.6
 _PRECISION_HELP = (
     "fp32 changes no value. fp16 halves the size. dynamic and int4 store the weights as integers. "
     "int8 and int16x8 compute with integers too, and need calibration data."
@@ -72,6 +73,7 @@ def submit(upload: Upload, model: Inspection, plans: list[Plan]) -> None:
         registry.check(parse_options(plan), toolchain=False, quantized_source=model.quantized)
     jobs = [session.desk().jobs.convert(upload.id, plan) for plan in plans]
     if len(jobs) == 1:
+        session.desk().jobs.wait(jobs[0].id, _QUICK_JOB_SECONDS)  # it then needs no progress page
         session.go("result", job=jobs[0].id)
     session.go("model", model=upload.id)
 

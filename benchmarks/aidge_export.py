@@ -3,7 +3,9 @@
 Usage: python aidge_export.py MODEL.onnx INPUTS.npz FOLDER
 """
 
+import contextlib
 import sys
+from pathlib import Path
 
 import aidge_backend_cpu  # noqa: F401  (registers the backend that the exporter evaluates with)
 import aidge_core
@@ -14,6 +16,7 @@ from aidge_core.export_utils.config import ExportConfig
 
 
 def main(model: str, inputs: str, folder: str) -> None:
+    folder = str(Path(folder).absolute())
     graph = aidge_onnx.load_onnx(model)
     aidge_core.remove_flatten(graph)
     for node in graph.get_nodes():
@@ -24,7 +27,8 @@ def main(model: str, inputs: str, folder: str) -> None:
     tensor = aidge_core.Tensor(sample)
     tensor.to_dformat(aidge_core.dformat.nchw)
     config = ExportConfig(export_folder=folder, compile=False, cuda=False, clone_model=False)
-    aidge_core.export_utils.export(graph, config, [tensor])
+    with contextlib.chdir(Path(folder).parent):  # it leaves a drawing of the graph where it runs
+        aidge_core.export_utils.export(graph, config, [tensor])
 
 
 if __name__ == "__main__":

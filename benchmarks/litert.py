@@ -28,7 +28,6 @@ import numpy as np
 from benchmarks import litert_files as files
 
 MODELPORT = Path(sys.executable).with_name("modelport")
-QUICKEST = ["-nuo", "-nuonag", "-n"]
 
 
 @dataclass
@@ -72,7 +71,7 @@ def measure(model: Path, onnx2tf: Path, turns: int, scratch: Path) -> tuple[Side
             [MODELPORT, "convert", "model.onnx", "--to", "litert", "--no-verify", "-o", "."],
             scratch,
         )
-        theirs.convert([onnx2tf, "-i", "model.onnx", "-o", "theirs", *QUICKEST], scratch)
+        theirs.convert([onnx2tf, "-i", "model.onnx", "-o", "theirs", *files.QUICKEST], scratch)
     shutil.copy(model / "model.onnx", scratch)
     Side().convert([onnx2tf, "-i", "model.onnx", "-o", "default"], scratch)
     feed = dict(np.load(model / "inputs.npz"))

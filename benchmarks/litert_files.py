@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
+QUICKEST = ["-nuo", "-nuonag", "-n"]  # onnx2tf's quickest flags
+
 
 def invoked(path: Path, arrays: Sequence[Any]) -> Interpreter:
     """An interpreter that has run once, on one thread, on these inputs."""

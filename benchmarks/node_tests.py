@@ -27,7 +27,7 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 import converters
-from benchmarks.litert_files import run_onnx2tf_file, run_our_file
+from benchmarks.litert_files import QUICKEST, run_onnx2tf_file, run_our_file
 
 
 @dataclass
@@ -105,7 +105,7 @@ def with_modelport(case: Case) -> tuple[str, str]:
 def with_onnx2tf(program: str, case: Case) -> tuple[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         onnx.save(case.model, Path(scratch, "model.onnx"))
-        command = [program, "-i", "model.onnx", "-o", "out", "-nuo", "-nuonag", "-n"]
+        command = [program, "-i", "model.onnx", "-o", "out", *QUICKEST]
         done = subprocess.run(command, cwd=scratch, capture_output=True, check=False)
         files = list(Path(scratch).glob("out/*float32.tflite"))
         if done.returncode or not files:

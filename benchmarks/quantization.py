@@ -222,7 +222,7 @@ def quantized_sources(setup: Setup) -> None:
         integer = sum(types[op["outputs"][0]] == np.int8 for op in ops)
         line = f"{name}: {result.verdict}, {integer} of {len(ops)} products are int8"
         if setup.onnx2tf:
-            folder, _ = setup.by_onnx2tf(setup.source(name), "-nuo", "-nuonag", "-n")
+            folder, _ = setup.by_onnx2tf(setup.source(name), *litert_files.QUICKEST)
             path = folder / "model_float32.tflite"
             theirs = litert_files.invoked(path, litert_files.onnx2tf_inputs(path, feed))
             line += f", {speedup(ours, theirs):.1f}x the speed of onnx2tf's file"

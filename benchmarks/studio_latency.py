@@ -20,12 +20,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from benchmarks.litert_files import QUICKEST
 from studio.settings import Settings
 from studio.store.store import Store
 from studio.store.tables import JobRow, Row, new_id
 from tests.studio.running import Studio, ok
 
-QUICKEST = ["-nuo", "-nuonag", "-n"]
 HISTORY = 5000
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from converters.core import evaluate
 from converters.core.graph import Graph, Node, Quant, Value
 from converters.core.ops import FLOAT
+from converters.passes.patterns import clip_bounds
 from converters.quantize import layers
 from converters.quantize.layers import data_inputs
 from converters.quantize.placement import CLIPPABLE, constant_range, has_kernel
@@ -55,10 +56,6 @@ def fold_integers(
 def _signed(quant: Quant) -> Quant:
     kind = quant.zero_point.dtype
     return restored_as(quant, f"int{8 * kind.itemsize}") if kind.kind == "u" else quant
-
-
-def _bounds(node: Node) -> Range:
-    return (0.0, math.inf) if node.op == "Relu" else (node.attrs["min"], node.attrs["max"])
 
 
 class _Folder:
@@ -142,7 +139,7 @@ class _Folder:
             return None
         grid = self.wanted.get(node.output)
         if node.op in ("Relu", "Clip"):
-            return [self._clip(self._on(node.inputs[0], grid), _bounds(node))] if grid else None
+            return [self._clip(self._on(node.inputs[0], grid), clip_bounds(node))] if grid else None
         if node not in self.able:
             return None
         if node.op in SAME_SCALE and not (self.general and node.op == "AveragePool"):

@@ -163,6 +163,12 @@ class Attempt:
     def _check_disk(self) -> None:
         if self.store.files.free() < 0:
             raise NoSpace(NO_SPACE)
+        if self.worker.supervisor.sandbox.free_disk() < self.store.settings.min_free_disk:
+            raise Failure(
+                "disk",
+                "The disk that holds the worker's containers is full, so the job was stopped. "
+                "Free some space on it, then retry.",
+            )
 
     def _tick(self, said: Transcript) -> None:
         if self.worker.stopping.is_set():

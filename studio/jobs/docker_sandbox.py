@@ -6,6 +6,7 @@ with a container that was started before its task was known, and mounts nothing 
 
 import hashlib
 import logging
+import shutil
 import socket
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -107,6 +108,11 @@ class DockerSandbox(Sandbox):
             if device.vendor not in self._images:
                 log.warning("%s is not offered: its job image has not been built.", device.name)
         return [device for device in found if device.vendor in self._images]
+
+    def free_disk(self) -> float:
+        """Docker sets no quota on a volume. A worker's own container lies on the volumes' disk."""
+        root = Path(self._engine["DockerRootDir"])
+        return shutil.disk_usage(root if root.exists() else "/").free
 
     def sweep(self, dead: Sequence[str]) -> None:
         for worker in dead:

@@ -6,6 +6,7 @@ ahead, the time limit, cancelling, reading progress, and distrusting what comes 
 """
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -86,6 +87,10 @@ class Sandbox(ABC):
     def devices(self) -> list[Device]:
         """The GPUs that `start` can pass through."""
         return []
+
+    def free_disk(self) -> float:
+        """The free bytes where boxes keep their files, if that is not the data folder."""
+        return math.inf
 
     def sweep(self, dead: Sequence[str]) -> None:  # noqa: B027
         """Remove the boxes that these workers left. At start-up, a worker names itself."""

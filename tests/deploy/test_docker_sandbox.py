@@ -128,6 +128,11 @@ class TestDockerSandbox(SandboxSuite):
         with closing(DockerSandbox(without, "offers")) as sandbox:
             assert sandbox.devices() == [intel]
 
+    def test_the_worker_watches_the_disk_that_a_task_writes_to(self, run, settings):
+        _, seen = run('import shutil; answer(str(shutil.disk_usage(".").free))')
+        with closing(DockerSandbox(settings, "disk")) as sandbox:
+            assert sandbox.free_disk() == pytest.approx(seen, rel=0.05, abs=2e9)
+
     def test_a_missing_image_is_refused_with_its_command(self, settings):
         with pytest.raises(Refusal, match="docker build --target job"):
             DockerSandbox(settings.model_copy(update={"job_image": "modelport-absent"}), "none")

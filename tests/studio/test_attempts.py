@@ -33,7 +33,9 @@ class Bench:
 
     def __init__(self, studio, name="bench", **settings):
         store = Store(Settings(data=studio.settings.data, **settings))
-        self.place = Workplace(name, store, studio.queue, SimpleNamespace(run=self._box), "1", [])
+        self.sandbox = SimpleNamespace(free_disk=lambda: 1e12)
+        supervisor = SimpleNamespace(run=self._box, sandbox=self.sandbox)
+        self.place = Workplace(name, store, studio.queue, supervisor, "1", [])
         self.place.surveyed.set()
         self.beat = routine.Routine(self.place).beat
         self.beat()
@@ -106,6 +108,20 @@ def test_a_fault_in_the_worker_shows_no_path(office):
     Bench(studio).run(job, raising(PermissionError(13, "Denied", str(studio.settings.data))))
     job = ann.jobs.get(job.id)
     assert job.failure == "internal" and str(studio.settings.data) not in job.error
+
+
+def test_a_job_that_fills_the_containers_disk_is_stopped(office):
+    studio = office()
+    ann = studio.hire("ann")
+    job, bench = ann.jobs.convert(model_of(ann), {}), Bench(studio)
+
+    def fill(tick):
+        bench.sandbox.free_disk = lambda: 1000
+        tick()
+
+    bench.run(job, fill)
+    job = ann.jobs.get(job.id)
+    assert job.failure == "disk" and "containers" in job.error
 
 
 def test_a_result_that_has_left_the_disk_is_not_sent_as_an_empty_zip(office):

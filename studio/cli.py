@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from converters.version import VERSION
 
 REFUSED = 2
 INTERRUPTED = 130
+UNREAD = 141  # as shells report a program whose reader, such as `head`, has left
 
 # Each is a module of studio.commands, with `configure(parser)` and `run(arguments) -> int`.
 COMMANDS = {
@@ -43,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return REFUSED
     except KeyboardInterrupt:
         return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return UNREAD
 
 
 def _overview() -> argparse.ArgumentParser:

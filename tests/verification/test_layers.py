@@ -108,6 +108,17 @@ def test_op_times_name_the_ops(files):
     assert any("Conv" in row["op"] and row["ms"] > 0 for row in times["converted"])
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_litert_times_each_op_with_the_padding_and_weights_it_folds_in(tmp_path, precision):
+    graph = """g (float[1,8,96,96] x) => (float[1,4,48,48] y) {
+        big = Conv<pads=[3,3,3,3], strides=[2,2]>(x, w)  t = Tanh(big)  y = Conv(t, v) }"""
+    source = onnx_file(tmp_path, graph, w=(64, 8, 7, 7), v=(4, 64, 1, 1))
+    result = converters.convert(source, out=tmp_path, precision=precision, verify=False)
+    times = panel.op_times(source=source, converted=result.model, options=Options())["converted"]
+    assert [row["op"] for row in times] == ["CONV_2D", "TANH", "CONV_2D"]
+    assert times[0]["name"] == "big" and all(row["ms"] > 0 for row in times)
+
+
 def test_two_results_of_one_model_can_be_compared(files, tmp_path):
     lite, plain = (
         converters.convert(files["source"], to=target, out=tmp_path / target, verify=False).model

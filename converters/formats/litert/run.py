@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import mmap
-import struct
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,10 +14,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 from converters.formats.base import Feed, ModelFile, Runner
 from converters.formats.declared import with_saved
+from converters.formats.litert.parts import Parts
 from converters.interface import METADATA_KEY, Provenance, TensorSpec
 from converters.options import Options
-
-_OUTPUTS_FIELD = 8  # where a SubGraph's vtable keeps `outputs`
 
 
 def load(model: ModelFile, options: Options) -> Runner:
@@ -35,6 +33,7 @@ class LiteRTRunner(Runner):
     def __init__(self, model: ModelFile, cut_outputs: Sequence[str] = ()) -> None:
         self._path = model.path
         self._interpreter = Interpreter(model_path=str(model.path))
+        self._allocated: list[tuple[int, ...]] | None = None  # the inputs' shapes
         with model.path.open("rb") as file:
             self._bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._model = schema.Model.GetRootAs(self._bytes)
@@ -59,11 +58,14 @@ class LiteRTRunner(Runner):
             specs = [_spec(name, tensors[self._computed[name]]) for name in self._cut]
             real = {"dtype": "float32", "scale": None, "zero_point": None}
             self.outputs = [spec.model_copy(update=real) if spec.scale else spec for spec in specs]
-        self._shapes: dict[Interpreter, list[tuple[int, ...]]] = {}
 
     def run(self, feed: Feed) -> Feed:
         if self._cut:
             return self.trace(feed, self._cut)
+        if self._allocated != (shapes := [feed[name].shape for name in self._inputs]):
+            self._allocated = None
+            self._allocate(self._interpreter, feed)
+            self._allocated = shapes
         self._invoke(self._interpreter, feed)
         return {name: self._interpreter.get_tensor(d["index"]) for name, d in self._outputs.items()}
 
@@ -76,13 +78,9 @@ class LiteRTRunner(Runner):
         outputs = list(
             dict.fromkeys([*(d["index"] for d in self._outputs.values()), *wanted.values()])
         )
-        patched = bytearray(self._bytes) + bytes(-len(self._bytes) % 4)
-        field = self._graph._tab.Pos + self._graph._tab.Offset(_OUTPUTS_FIELD)
-        struct.pack_into("<I", patched, field, len(patched) - field)
-        patched += struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs)
-        interpreter = Interpreter(model_content=bytes(patched))
+        interpreter = self._parts.load([d["index"] for d in self._inputs.values()], outputs)
+        self._allocate(interpreter, feed)
         self._invoke(interpreter, feed)
-        del self._shapes[interpreter]
         return {name: self._real(interpreter.get_tensor(i), i) for name, i in wanted.items()}
 
     def quant_ranges(self) -> dict[str, tuple[float, float]]:
@@ -98,15 +96,22 @@ class LiteRTRunner(Runner):
                 ranges[name] = float(low), float(high)
         return ranges
 
+    def op_times(self, feed: Feed) -> list[tuple[str, str, float]]:
+        origins = self.provenance.tensors if self.provenance else {}
+        times = self._parts.times({d["index"]: feed[name] for name, d in self._inputs.items()})
+        named = [(self._name(tensor), kind, ms) for tensor, kind, ms in times]
+        return [(origins[n].source if n in origins else n, kind, ms) for n, kind, ms in named]
+
+    def release(self) -> None:
+        self._interpreter, self._allocated = Interpreter(model_path=str(self._path)), None
+
+    def _allocate(self, interpreter: Interpreter, feed: Feed) -> None:
+        for name, details in self._inputs.items():
+            shape = np.array(feed[name].shape, np.int32)
+            interpreter.resize_tensor_input(details["index"], shape, strict=True)
+        interpreter.allocate_tensors()
+
     def _invoke(self, interpreter: Interpreter, feed: Feed) -> None:
-        shapes = [feed[name].shape for name in self._inputs]
-        if self._shapes.get(interpreter) != shapes:
-            for details, shape in zip(self._inputs.values(), shapes, strict=True):
-                interpreter.resize_tensor_input(
-                    details["index"], np.array(shape, np.int32), strict=True
-                )
-            interpreter.allocate_tensors()
-            self._shapes[interpreter] = shapes
         if not self.provenance:  # other tools keep an LSTM's state in variables; ours must not
             interpreter.reset_all_variables()
         for name, details in self._inputs.items():
@@ -116,8 +121,15 @@ class LiteRTRunner(Runner):
     @cached_property
     def _computed(self) -> dict[str, int]:
         operators = map(self._graph.Operators, range(self._graph.OperatorsLength()))
-        indices = (int(index) for operator in operators for index in operator.OutputsAsNumpy())
-        return {(self._graph.Tensors(index).Name() or b"").decode(): index for index in indices}
+        indices = (op.Outputs(i) for op in operators for i in range(op.OutputsLength()))
+        return {self._name(index): index for index in indices}
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return Parts(self._path, self._model)
+
+    def _name(self, index: int) -> str:
+        return (self._graph.Tensors(index).Name() or b"").decode()
 
     def _scale(self, index: int) -> tuple[float, int] | None:
         quant = self._graph.Tensors(index).Quantization()

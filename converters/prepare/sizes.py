@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-import onnx
-
-from converters.errors import Refusal
+from converters.errors import Refusal, Unsupported
 from converters.formats import registry
 from converters.formats.onnx import protos
 from converters.prepare.inference import infer_types
+from converters.prepare.resizing import declare, resize
 
 if TYPE_CHECKING:
     from converters.conversion import Conversion
@@ -36,7 +35,7 @@ class SizeNeeded(Refusal):
 
 
 def size_inputs(hub: Hub, sizes: Mapping[str, Sequence[int]]) -> Sizes:
-    """Fix these inputs' sizes, and the same named sizes in others. Returns what has changed."""
+    """Give inputs these sizes, and others the same named sizes. Returns what has changed."""
     if not sizes:
         return {}
     values = {value.name: value for value in protos.real_inputs(hub.proto.graph)}
@@ -49,20 +48,45 @@ def size_inputs(hub: Hub, sizes: Mapping[str, Sequence[int]]) -> Sizes:
                 f"The inputs are: {', '.join(map(repr, values))}."
             )
         if values[name].type.tensor_type.HasField("shape"):
-            _check_fit(before[name], size)
+            if len(size) != len(before[name].shape):
+                raise Refusal(f"{_misfit(before[name], size)}. Give a size for every axis.")
             pairs = zip(before[name].shape, size, strict=True)
-            named |= {old: new for old, new in pairs if old not in _ANONYMOUS}
+            named |= {a: b for a, b in pairs if isinstance(a, str) and a not in _ANONYMOUS}
+
     changed = {}
     for name, value in values.items():
-        shape = list(sizes.get(name, [named.get(size, size) for size in before[name].shape]))
-        if shape != before[name].shape:
-            elem_type = value.type.tensor_type.elem_type
-            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(elem_type, shape))
+        old = before[name].shape
+        shape = list(sizes.get(name, [named.get(size, size) for size in old]))
+        if shape != old:
+            # Sizes that are fixed already change afterwards, when the old model can be measured.
+            filled = [
+                a if isinstance(a, int) else b for a, b in zip(old or shape, shape, strict=True)
+            ]
+            declare(value, filled)
             if len(fixed := [size for size in shape if isinstance(size, int)]) == len(shape):
                 changed[name] = fixed
     if changed:
         _resize_outputs(hub)
+    if resized := {n: size for n, size in sizes.items() if differs(before[n].shape, size)}:
+        _change_fixed_sizes(hub, resized, before[next(iter(resized))])
     return changed
+
+
+def differs(shape: Sequence[int | str | None], size: Sequence[int]) -> bool:
+    """Whether `size` changes a size that `shape` fixes."""
+    return any(isinstance(a, int) and a != b for a, b in zip(shape, size, strict=False))
+
+
+def _change_fixed_sizes(hub: Hub, sizes: Mapping[str, Sequence[int]], first: TensorSpec) -> None:
+    if left := _open(hub):
+        raise SizeNeeded("Changing a size that the model fixes", left)
+    try:
+        resize(hub, sizes)
+    except Unsupported as reason:
+        raise Refusal(
+            f"{_misfit(first, sizes[first.name])}: {reason}. Give the axes in the source's own "
+            "order, end the model before that node with --cut-outputs, or export it again."
+        ) from reason
 
 
 def fix_sizes(hub: Hub, job: Conversion) -> Hub:
@@ -100,14 +124,8 @@ def _sample_sizes(hub: Hub, job: Conversion) -> Sizes:
     return {spec.name: list(first[spec.name].shape) for spec in _open(hub)}
 
 
-def _check_fit(spec: TensorSpec, size: Sequence[int]) -> None:
-    pairs = zip(spec.shape, size, strict=False)
-    if len(size) != len(spec.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
-        raise Refusal(
-            f"The shape {list(size)} does not fit input {spec.name!r}, which is "
-            f"[{_pattern(spec)}]. Give every axis in the source's own order. To change a size "
-            "that is fixed, export the model again at that size."
-        )
+def _misfit(spec: TensorSpec, size: Sequence[int]) -> str:
+    return f"The shape {list(size)} does not fit input {spec.name!r}, which is [{_pattern(spec)}]"
 
 
 def _resize_outputs(hub: Hub) -> None:

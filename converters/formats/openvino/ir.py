@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,6 +15,7 @@ from converters.errors import Refusal
 from converters.formats.openvino.library import ov
 from converters.interface import METADATA_KEY, Provenance, TensorSpec
 from converters.options import Options
+from converters.spelling import nearest
 
 PortKey = tuple[int, int]
 
@@ -131,8 +133,8 @@ class Ir:
         ports |= outputs
         if unknown := [name for name in (*starts, *ends) if name not in ports]:
             raise Refusal(
-                f"The model has no tensor {', '.join(map(repr, unknown))}. "
-                "`modelport inspect` lists the tensors that it can be cut at."
+                f"The model has no tensor {', '.join(map(repr, unknown))}."
+                f"{nearest(unknown[0], ports)} `modelport inspect MODEL --tensors` lists them all."
             )
         outputs = {name: ports[name] for name in ends} or outputs
         results = [ov.op.Result(port) for port in outputs.values()]
@@ -149,20 +151,39 @@ class Ir:
         del self.names
 
     def _resize(self, shapes: dict[str, list[int]]) -> None:
-        """OpenVINO resizes fixed inputs too, and layers such as PriorBox follow."""
+        """Layers such as PriorBox follow OpenVINO's own resizing. Where that fails, or leaves a
+        Reshape to mix up the batch, the model stays as it is, and the hub is resized instead.
+        """
+        perms = (
+            {entry.name: entry.perm for entry in self.provenance.inputs} if self.provenance else {}
+        )
         changed = {
             index: ov.PartialShape(shapes[name])
             for index, (name, port) in enumerate(self.inputs.items())
-            if name in shapes and dims(port) != tuple(shapes[name])
+            if name in shapes and dims(port) != tuple(shapes[name]) and not perms.get(name)
         }
-        try:
-            if changed:
+        if not changed:
+            return
+        resized = self.model.clone()
+        with contextlib.suppress(RuntimeError):
+            resized.reshape(changed)
+            if _keeping_batch(self.model) <= _keeping_batch(resized):
                 self.model.reshape(changed)
-        except RuntimeError as error:
-            raise Refusal(
-                f"The model does not run at the size that was asked for: {cause(error)}. "
-                "Choose another with --shape."
-            ) from error
+
+    def has_sizes(self, shapes: dict[str, list[int]]) -> bool:
+        inputs = self.inputs
+        return all(name in inputs and dims(inputs[name]) == tuple(shapes[name]) for name in shapes)
+
+
+def _keeping_batch(model: ov.Model) -> set[str]:
+    """Of the layers that may hold sizes, those whose first axis is their input's."""
+    return {
+        node.get_friendly_name()
+        for node in model.get_ops()
+        if node.get_type_name() in ("Reshape", "Interpolate")
+        and (first := (dims(node.input_value(0)) or ())[:1]) not in ((), (None,))
+        and first == (dims(node.output(0)) or ())[:1]
+    }
 
 
 def _ancestors(nodes: list[Any]) -> list[ov.Node]:

@@ -33,8 +33,9 @@ def write(job: Conversion) -> Written:
     options = job.options
     is_float = options.precision in ("fp32", "fp16") and not staging.needs_core(job)
     with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
-        if is_float and job.source.format == "openvino" and not options.fold_preprocessing:
-            source = ir.Ir(job.source.path, options)  # it owns the weights, until they are saved
+        as_it_is = is_float and job.source.format == "openvino" and not options.fold_preprocessing
+        source = ir.Ir(job.source.path, options) if as_it_is else None  # it owns the weights
+        if source and source.has_sizes(options.shape):
             model, provenance = source.model, _unchanged(source)
             compress_quantize_weights_transformation(model)  # reading version 10 widens them
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +21,7 @@ from converters.formats.tf_common.topology import (
     tensor_name,
 )
 from converters.options import Options
+from converters.spelling import nearest
 
 
 @dataclass
@@ -68,9 +68,8 @@ def find_tensor(proto: GraphDef, name: str) -> str:
     names = [node.name for node in proto.node]
     if node_name(name) in names and tensor_name(name).partition(":")[2].isdecimal():
         return tensor_name(name)
-    close = ", ".join(map(repr, difflib.get_close_matches(name, names)))
-    hint = f"Did you mean {close}?" if close else "`modelport inspect` lists its tensors."
-    raise Refusal(f"The model has no tensor named {name!r}. {hint}")
+    hint = nearest(name, names) or " `modelport inspect MODEL --tensors` lists them all."
+    raise Refusal(f"The model has no tensor named {name!r}.{hint}")
 
 
 def placeholder(name: str, dtype: tf.DType, shape: Any) -> NodeDef:

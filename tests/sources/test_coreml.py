@@ -10,7 +10,7 @@ from tests.support import onnx_file
 
 pytest.importorskip("converters.formats.coreml.library")
 
-SIZED_BY_DATA = {"non_zero", "nms"}
+SIZED_BY_DATA = {"non_zero", "nms", "nms_in_a_loop"}
 NET = "g (float[1,3,8,6] x) => (float[] y) { c = Conv<pads=[1,1,1,1]>(x, w)  y = Relu(c) }"
 
 

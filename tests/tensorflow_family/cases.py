@@ -234,6 +234,17 @@ CASES = {
         weights={"i": ints([1, 2], [0, 3]), "u": (2, 7, 10)},
         refused=H5,
     ),
+    "moving_bools": Case(
+        "m = Less(x, zero)  g = Gather<axis=2>(m, j)  n = GatherND(m, i)  s = ScatterND(m, i, n)"
+        '  p = Pad<mode="reflect">(s, pads)  c = Concat<axis=2>(g, p)  y = Cast<to=1>(c)',
+        weights={
+            "zero": np.float32(0),
+            "j": ints(3, 0),
+            "i": ints([1, 2], [0, 3]),
+            "pads": ints(0, 0, 1, 0, 0, 0, 2, 0),
+        },
+        refused=H5,
+    ),
     "non_zero": Case("r = Relu(x)  y = NonZero(r)", refused=KERAS, result="int64"),
     "nms": Case(
         "t = Transpose<perm=[0,2,1]>(x)  y = NonMaxSuppression(x, t, k, iou, low)",
@@ -241,6 +252,18 @@ CASES = {
         {"k": ints(5), "iou": np.float32([0.3]), "low": np.float32([0.1])},
         refused=KERAS,
         result="int64",
+    ),
+    "nms_in_a_loop": Case(
+        "t = Transpose<perm=[0,2,1]>(x)  y = NonMaxSuppression(x, t, k, iou, low)",
+        "float[N,12,4] x",
+        {"k": ints(5), "iou": np.float32([0.3]), "low": np.float32([0.1])},
+        refused=KERAS,
+        result="int64",
+    ),
+    "noise_times_zero": Case(
+        "a = RandomNormalLike(x)  b = RandomUniformLike(x)  n = Add(a, b)  z = Sub(x, x)"
+        "  m = Mul(n, z)  y = Add(m, x)",
+        refused=KERAS,
     ),
     "if": Case(
         "m = ReduceMean<keepdims=0>(x)  c = Less(m, zero)  y = If(c) <"

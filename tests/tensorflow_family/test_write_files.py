@@ -155,7 +155,7 @@ def test_h5_lists_every_blocker_and_points_to_keras(tmp_path):
     source = onnx_file(
         tmp_path, "g (float[2,3] x) => (float[] y) { r = Relu(x) s = Sin(r) y = Erf(s) }"
     )
-    with pytest.raises(Refusal, match="Convert to keras") as refusal:
+    with pytest.raises(Refusal, match="convert to keras") as refusal:
         write(source, "h5", tmp_path / "out")
     assert [(b.op, b.cut_at) for b in refusal.value.blockers] == [("Sin", ("r",)), ("Erf", ("s",))]
 
@@ -208,6 +208,37 @@ def test_tfjs_narrow_weights(tmp_path, network, precision, share, error):
         expected(network)["y"],
     )
     assert np.abs(found - wanted).max() < error * np.abs(wanted).max()
+
+
+def test_tfjs_broadcasts_no_batch_of_matrices_and_keeps_to_webgl_ranks(tmp_path):
+    text = """g (float[2,1,3,4] a, float[2,5,4,6] b, float[2,3,4,5,6] c) => (float[] y, float[] z) {
+        y = MatMul(a, b)  m = Less(c, edge)  w = Where(m, c, edge)  z = CumSum(w, axis) }"""
+    source = onnx_file(tmp_path, text, edge=(2, 1, 4, 1, 6), axis=np.int64(2))
+    runner = load("tfjs", write(source, "tfjs", tmp_path / "out")[1].model.path)
+    steps = {step.type: step for step in runner.frozen.graph.get_operations()}
+    assert [x.shape[:2] for x in steps["BatchMatMulV2"].inputs] == [[2, 5], [2, 5]]
+    assert max(steps[kind].outputs[0].shape.rank for kind in ("SelectV2", "Cumsum")) <= 4
+    feed = {spec.name: normal(*spec.shape) for spec in runner.inputs}
+    assert_same(run_as_source(runner, feed), load("onnx", source).reference(feed))
+
+
+def test_tfjs_functions_are_spelt_as_its_loader_reads_them(tmp_path):
+    text = """g (float[9] x, bool c) => (int64[] y) { y = If(c) <
+        then_branch = a () => (int64[] i) { v, i = TopK(x, k) },
+        else_branch = b () => (int64[] j) { j = Constant<value_ints=[7, 7]>() }>}"""
+    source = onnx_file(tmp_path, text, k=np.array([2]))
+    path = write(source, "tfjs", tmp_path / "out")[1].model.path
+    feed = {"x": np.arange(9, dtype="f"), "c": np.array(True)}
+    assert load("tfjs", path).run(feed)["y"].tolist() == [8, 7]
+    # TF.js reads TensorFlow's spelling as the values, and so does the replay.
+    path.write_text(path.read_text().replace(":indices:1", ":indices:0"))
+    with pytest.raises((Refusal, tf.errors.OpError)):
+        load("tfjs", path).run(feed)
+
+    constant = text.replace("v, i = TopK(x, k)", "i = Constant<value_ints=[1, 2]>()")
+    path = write(onnx_file(tmp_path, constant), "tfjs", tmp_path / "constant")[1].model.path
+    functions = json.loads(path.read_text())["modelTopology"]["library"]["function"]
+    assert [function["signature"]["inputArg"] for function in functions] == [[], []]
 
 
 def test_tfjs_narrows_integers_only_where_that_is_safe(tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 Array = Any  # numpy's annotations cannot follow an index that is unpacked after an ellipsis
+_NOISE = np.random.default_rng(0)
 
 
 def _pads(sizes: Sequence[int], spans: Array, strides: Array, pad_type: str, pad: Array) -> Array:
@@ -221,6 +222,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "add": lambda x, y: x + y,
     "mul": lambda x, y: x * y,
     "cumsum": cumsum,
+    "random_normal": lambda shape, mean, stddev, seed: _NOISE.normal(mean, stddev, shape),
+    "random_uniform": lambda shape, low, high, seed: _NOISE.uniform(low, high, shape),
     # Every result is given the type and shape that coremltools inferred for it.
     **dict.fromkeys(("identity", "cast", "reshape", "squeeze", "expand_dims"), lambda x, **_: x),
 }

@@ -101,7 +101,7 @@ def _slice(node: Node, x: Var, starts: Var, ends: Var, *, axes: Any, steps: Any)
         for index, (axis, step) in enumerate(zip(axes, steps, strict=True)):
             offsets = np.arange(node.output.static_shape[axis], dtype=np.int32) * step
             start = mb.gather(x=starts, indices=[index], axis=0)
-            x = mb.gather(x=x, indices=mb.add(x=start, y=offsets), axis=axis)
+            x = TABLE["Gather"](node, x, mb.add(x=start, y=offsets), axis=axis)
         return x
     begin, end, stride = [0] * x.rank, list(x.shape), [1] * x.rank
     for axis, *bounds in zip(axes, starts.val, ends.val, steps, strict=True):
@@ -116,7 +116,7 @@ def _pad(node: Node, x: Var, *, pads: Any, mode: str, value: float) -> Var:
     for axis, pad in enumerate(pads):
         if any(pad) and mode == "reflect":
             indices = np.pad(np.arange(x.shape[axis], dtype=np.int32), pad, "reflect")
-            x = mb.gather(x=x, indices=indices, axis=axis)
+            x = TABLE["Gather"](node, x, indices, axis=axis)
         elif any(pad):
             dtype = held_as(node.output.dtype)
             shapes = ([*x.shape[:axis], n, *x.shape[axis + 1 :]] for n in pad)
@@ -128,7 +128,14 @@ def _pad(node: Node, x: Var, *, pads: Any, mode: str, value: float) -> Var:
 
 def _scatter(node: Node, x: Var, indices: Var, updates: Var, *, reduction: str) -> Var:
     mode = "update" if reduction == "none" else reduction
-    return mb.scatter_nd(data=x, indices=indices, updates=updates, mode=mode)
+    scatter = _numeric(mb.scatter_nd, "data", "indices", "updates")
+    return scatter(node, x, indices, updates, mode=mode)
+
+
+def _random(node: Node, shape: Var, *, normal: bool) -> Var:
+    sizes = node.output.static_shape
+    draw = mb.random_normal if normal else mb.random_uniform
+    return reshape(draw(shape=sizes or (1,)), sizes)
 
 
 def _linear(node: Node, x: Var, weights: Var, bias: Var | None = None) -> Var:
@@ -277,9 +284,10 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Split": lambda node, x, axis, sizes: mb.split(x=x, split_sizes=sizes, axis=axis),
     "Slice": _slice,
     "Pad": _pad,
-    "Gather": lambda node, x, indices, axis: mb.gather(x=x, indices=indices, axis=axis),
-    "GatherND": lambda node, x, indices: mb.gather_nd(x=x, indices=indices),
+    "Gather": _numeric(mb.gather, "x", "indices"),
+    "GatherND": _numeric(mb.gather_nd, "x", "indices"),
     "ScatterND": _scatter,
+    "Random": _random,
     "MatMul": lambda node, a, b: mb.matmul(x=a, y=b),
     "Linear": _linear,
     "Conv": _conv,

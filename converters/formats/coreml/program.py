@@ -12,6 +12,7 @@ from converters.core import ops as core_ops
 from converters.core.graph import Graph, Node, Value
 from converters.core.naming import Names
 from converters.errors import Blocker, Refusal, Unsupported
+from converters.formats.blockers import blocker
 from converters.formats.coreml import ops
 from converters.formats.coreml.library import Function, Program, Var, ct, mb, types
 
@@ -28,8 +29,10 @@ def refuse_blockers(graph: Graph) -> None:
     blockers = []
     for node in graph.walk():
         if node.op not in ("If", "While") and all(value.is_static for value in node.inputs):
-            if node.op not in ops.TABLE or not all(value.is_static for value in node.outputs):
+            if node.op == "NMS" or not all(value.is_static for value in node.outputs):
                 blockers.append(_blocker(node, "the size of its result depends on the data"))
+            elif node.op not in ops.TABLE:
+                blockers.append(_blocker(node, "Modelport has no Core ML form for it"))
             elif max(value.rank for value in node.outputs) > MAX_RANK:
                 blockers.append(_blocker(node, f"Core ML has at most {MAX_RANK} axes"))
     if blockers:
@@ -37,9 +40,7 @@ def refuse_blockers(graph: Graph) -> None:
 
 
 def _blocker(node: Node, reason: str) -> Blocker:
-    cut_at = tuple(value.origin.tensor for value in node.inputs if value.origin)
-    remedy = "End the model before it with --cut-outputs, and do that step in the app."
-    return Blocker(node.source, node.op, reason, remedy, cut_at)
+    return blocker(node, reason, "and do that step in the app")
 
 
 class ProgramBuilder:
@@ -82,8 +83,8 @@ class ProgramBuilder:
             try:
                 results = self._node(node, inputs)
             except (Unsupported, ValueError) as reason:  # MIL checks types with ValueError
-                blocker = _blocker(node, str(reason))
-                raise Refusal("A node cannot be written for Core ML:", [blocker]) from reason
+                found = _blocker(node, str(reason))
+                raise Refusal("A node cannot be written for Core ML:", [found]) from reason
             results = results if isinstance(results, list | tuple) else [results]
             for value, x in zip(node.outputs, results, strict=True):
                 made[value] = x if isinstance(x, Var) else mb.const(val=x)

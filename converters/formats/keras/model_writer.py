@@ -33,11 +33,8 @@ class ModelWriter(Emitter[Any]):
         self._node: Node | None = None
         self._products: dict[object, Any] = {}
 
-    def remedy(self, reason: str, cut_at: Sequence[str]) -> str:
-        other = "keras" if reason == NO_LAYER else "saved_model"
-        return f"Convert to {other}" + (
-            f", or end the model at {', '.join(cut_at)}." if cut_at else "."
-        )
+    def advice(self, reason: str) -> str:
+        return f"or convert to {'keras' if reason == NO_LAYER else 'saved_model'}"
 
     def write(self, node: Node) -> Sequence[Any]:
         if self._is_size(node):
@@ -175,7 +172,9 @@ def write_model(graph: Graph, layers_only: bool) -> tuple[Any, Provenance]:
     try:
         outputs = writer.outputs(keys[len(inputs) :])
     except Unsupported as error:
-        raise Refusal(f"An output depends on no input. {writer.remedy(str(error), ())}") from error
+        raise Refusal(
+            f"An output depends on no input. Leave it out, {writer.advice(str(error))}."
+        ) from error
     model = keras.Model(_sole(inputs), _sole(outputs), name="model")
     return model, _provenance(
         writer, {step.name for step in model.operations if len(step._inbound_nodes) == 1}, keys

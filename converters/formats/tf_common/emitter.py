@@ -10,6 +10,7 @@ from converters.core.builder import Builder
 from converters.core.graph import Graph, Node, Value
 from converters.core.naming import Names, provenance
 from converters.errors import Blocker, Unsupported
+from converters.formats.blockers import blocker
 from converters.interface import Provenance
 
 T = TypeVar("T")
@@ -34,8 +35,9 @@ class Emitter(ABC, Generic[T]):
     def stand_in(self, value: Value) -> T:
         """Something to go on with after a node that could not be written."""
 
-    def remedy(self, reason: str, cut_at: Sequence[str]) -> str:
-        return f"End the model at {', '.join(cut_at)}." if cut_at else "Choose another target."
+    def advice(self, reason: str) -> str:
+        """What to do other than cutting the model."""
+        return "or choose another target"
 
     def tensor(self, value: Value) -> T:
         if value not in self.tensors:
@@ -73,7 +75,5 @@ class Emitter(ABC, Generic[T]):
         return saved
 
     def _block(self, node: Node, reason: str) -> None:
-        cut_at = tuple(x.origin.tensor for x in node.inputs if x.origin and not x.is_weight)
-        blocker = Blocker(node.source, node.op, reason, self.remedy(reason, cut_at), cut_at)
-        if blocker not in self.blockers:
-            self.blockers.append(blocker)
+        if (found := blocker(node, reason, self.advice(reason))) not in self.blockers:
+            self.blockers.append(found)

@@ -18,14 +18,15 @@ from converters.passes.rank import limit_rank
 from converters.quantize import Rules, quantize
 
 MAX_RANK = 6  # of WebGL's shaders, and of TensorFlow's Pad
-MAX_BROADCAST_RANK = 5
+RANK_LIMITS = {"Expand": 5, "Where": 5}
+WEBGL_RANK_LIMITS = RANK_LIMITS | {"Where": 4, "CumSum": 4}
 SIMULATED = (
     "This format has no integer kernels, so the model computes in float32 and rounds each "
     "tensor where the source does. It is no faster than a float model."
 )
 
 
-def fitted_graph(job: Conversion, grouped_convolution: bool = True) -> Graph:
+def fitted_graph(job: Conversion, browser: bool = False) -> Graph:
     """The job's graph: channels-last, at the precision asked for, with no integer arithmetic."""
     graph, halved = job.core(), job.options.precision == "fp16"
     if not halved:
@@ -36,11 +37,13 @@ def fitted_graph(job: Conversion, grouped_convolution: bool = True) -> Graph:
     if rewrite(graph, {"QuantizeLinear": _quantize, "DequantizeLinear": _dequantize}):
         job.notes.append(SIMULATED)
     rewrite(graph, {"Conv": _stride_afterwards})
-    rewrite(graph, {"Conv": functools.partial(_ungroup, grouped_2d=grouped_convolution)})
+    rewrite(graph, {"Conv": functools.partial(_ungroup, grouped_2d=not browser)})
     rewrite(graph, {"Add": _subtract_padded})
     use_same_padding(graph)
     fuse_activations(graph, hosts=("Conv", "ConvTranspose", "Linear"))
-    limit_rank(graph, MAX_RANK, dict.fromkeys(("Expand", "Where"), MAX_BROADCAST_RANK))
+    if browser:
+        rewrite(graph, {"MatMul": _expand_batches})
+    limit_rank(graph, MAX_RANK, WEBGL_RANK_LIMITS if browser else RANK_LIMITS)
     job.progress("write", 0)
     return graph
 
@@ -105,6 +108,16 @@ def _subtract_padded(b: Rewriter, node: Node) -> Value | None:
         ):
             return b.Sub(other, b.Pad(b.Neg(pad.inputs[0]), **pad.attrs))
     return None
+
+
+def _expand_batches(b: Rewriter, node: Node) -> Value | None:
+    """TF.js flattens a product's batch axes, so it can broadcast only a single matrix."""
+    batch = node.output.shape[:-2]
+    fitted = [
+        x if x.shape[:-2] in (batch, (1,) * len(batch)) else b.Expand(x, [*batch, *x.shape[-2:]])
+        for x in node.inputs
+    ]
+    return None if fitted == node.inputs else b.MatMul(*fitted)
 
 
 def _ungroup(b: Rewriter, node: Node, grouped_2d: bool) -> Value | None:

@@ -133,6 +133,10 @@ def non_zero(g: GraphWriter, node: Node, x: Value) -> Tensor:
     return g.op("Transpose", g.nodes.cast(places, ops.INT64), [1, 0])
 
 
+def random(g: GraphWriter, node: Node, shape: Value, *, normal: bool) -> Tensor:
+    return g.op("RandomStandardNormal" if normal else "RandomUniform", shape, dtype=ops.FLOAT)
+
+
 def matmul(g: GraphWriter, node: Node, x: Value, y: Value) -> Tensor:
     return g.op("MatMul" if x.rank == 2 else "BatchMatMulV2", x, y)
 
@@ -188,5 +192,5 @@ FORMS: dict[str, Callable[..., Any]] = {
     "Div": div, "HardSwish": hard_swish, "Gelu": gelu, "PRelu": prelu, "LeakyRelu": leaky_relu,
     "Cast": cast, "ArgMax": arg, "ArgMin": arg, "TopK": top_k, "Slice": slice_, "Pad": pad,
     "ScatterND": scatter, "NonZero": non_zero, "MatMul": matmul, "Linear": linear, "NMS": nms,
-    "DequantizeLinear": dequantize, "If": if_, "While": while_,
+    "DequantizeLinear": dequantize, "If": if_, "While": while_, "Random": random,
 }  # fmt: skip

@@ -11,7 +11,7 @@ from typing import Any
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
 from converters.core.graph import Graph, Node, Value
-from converters.errors import Refusal
+from converters.errors import Refusal, Unsupported
 from converters.formats.tf_common import forms, spatial_forms
 from converters.formats.tf_common.emitter import Emitter
 from converters.formats.tf_common.nodes import Nodes, Tensor, shape_proto, type_code
@@ -62,6 +62,8 @@ class GraphWriter(Emitter[Tensor]):
         return self.tensor(operand) if isinstance(operand, Value) else operand
 
     def write(self, node: Node) -> Sequence[Tensor]:
+        if node.op not in FORMS:
+            raise Unsupported("Modelport has no TensorFlow form for it")
         self.nodes.scope = node.source
         result = FORMS[node.op](self, node, *node.inputs, **node.attrs)
         return [result] if isinstance(result, Tensor) else result

@@ -89,6 +89,10 @@ class Nodes:
         """The type that this runtime computes such values in."""
         return np.dtype(dtype)
 
+    def output_number(self, in_argument: int, in_node: int) -> int:
+        """Which of an output's two positions this runtime names it by, inside a function."""
+        return in_argument
+
     def constant(self, data: Any, dtype: Any = None) -> Tensor:
         array = np.asarray(data, dtype)
         if array.size > 8:
@@ -171,7 +175,7 @@ class Nodes:
                 dtypes = [attrs[arg.type_attr]] * (attrs[arg.number_attr] if arg.number_attr else 1)
             for index, dtype in enumerate(dtypes):
                 if self._in_function:
-                    name = f"{node.name}:{arg.name}:{index}"
+                    name = f"{node.name}:{arg.name}:{self.output_number(index, len(outputs))}"
                 else:
                     name = f"{node.name}:{len(outputs)}" if outputs else node.name
                 outputs.append(Tensor(name, np.dtype(dtype)))

@@ -1,10 +1,12 @@
 """How TensorFlow.js differs from TensorFlow: three types, fewer ops, and fused ops of its own."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.python.framework import op_def_registry
 
 from converters.core.graph import Array
 from converters.errors import Unsupported
@@ -24,7 +26,7 @@ OPS = frozenset({
     "ScatterNd", "TensorScatterUpdate", "SpaceToBatchND", "BatchToSpaceND", "MatMul",
     "BatchMatMulV2", "Conv2D", "DepthwiseConv2dNative", "Conv3D", "Conv2DBackpropInput",
     "MaxPool", "AvgPool", "ResizeBilinear", "ResizeNearestNeighbor",
-    "Any", "All",
+    "Any", "All", "RandomStandardNormal", "RandomUniform",
 })  # fmt: skip
 FUSED = {
     "Conv2D": "_FusedConv2D",
@@ -36,6 +38,9 @@ FUSED = {
 class BrowserNodes(Nodes):
     def held_as(self, dtype: Any) -> np.dtype[Any]:
         return np.dtype({"f": "float32", "b": "bool"}.get(np.dtype(dtype).kind, "int32"))
+
+    def output_number(self, in_argument: int, in_node: int) -> int:
+        return in_node
 
     def const_node(self, array: Array, dtype: Any) -> Tensor:
         if array.dtype.kind in "iu" and not np.can_cast(array.dtype, np.int32):
@@ -76,6 +81,21 @@ def fuse(proto: GraphDef) -> None:
     for index in reversed(range(len(proto.node))):
         if (proto.node[index].name, proto.node[index].op) in absorbed:
             del proto.node[index]
+
+
+def renumber_outputs(proto: GraphDef) -> None:
+    """Inside a function, TF.js takes `top:indices:0` for the node's first output, whatever the
+    name in the middle says. Name each tensor so that TensorFlow replays that choice.
+    """
+    for function in proto.library.function:
+        names = {}
+        for node in function.node_def:
+            definition = op_def_registry.get(node.op)
+            if definition and len(results := definition.output_arg) > 1:
+                for said, (number, meant) in itertools.product(results, enumerate(results)):
+                    names[f"{node.name}:{said.name}:{number}"] = f"{node.name}:{meant.name}:0"
+        for node in function.node_def:
+            node.input[:] = [names.get(name, name) for name in node.input]
 
 
 def unfuse(proto: GraphDef) -> None:

@@ -15,7 +15,7 @@ from converters.formats.tf_common.runners import RUNTIME, GraphRunner, parse_pro
 from converters.formats.tf_common.safety import refuse_side_effects
 from converters.formats.tf_common.topology import all_nodes
 from converters.formats.tfjs import node_js
-from converters.formats.tfjs.dialect import unfuse
+from converters.formats.tfjs.dialect import renumber_outputs, unfuse
 from converters.formats.tfjs.shards import read_weights
 from converters.interface import METADATA_KEY, Provenance
 from converters.options import Options
@@ -65,6 +65,7 @@ def _read(path: Path) -> tuple[Frozen, Provenance | None]:
             values = weights[node.name].astype(dtype.as_numpy_dtype, copy=False)
             node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(values))
     unfuse(proto)
+    renumber_outputs(proto)
     frozen = Frozen(proto, _tensors(signature.get("inputs", {})), _tensors(signature["outputs"]))
     return frozen, parse_provenance(metadata.get(METADATA_KEY))
 

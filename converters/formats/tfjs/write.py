@@ -18,7 +18,7 @@ from converters.version import VERSION
 
 
 def write(job: Conversion) -> Written:
-    graph = fitted_graph(job, grouped_convolution=False)
+    graph = fitted_graph(job, browser=True)
     written = write_graph(graph, BrowserNodes(), "TF.js", job.options.precision)
     nodes, saved = written.nodes, written.by_signature()
     for port, spec in zip(
@@ -40,13 +40,16 @@ def write(job: Conversion) -> Written:
         if node.op == "Const"
     ]
     paths = write_shards((array for _, array in weights), job.folder)
+    topology = MessageToDict(nodes.proto)
+    for function in topology.get("library", {}).get("function", []):
+        function["signature"].setdefault("inputArg", [])  # the loader fails where it is left out
     model = {
         "format": "graph-model",
         "generatedBy": f"Modelport {VERSION}",
         "convertedBy": f"Modelport {VERSION}",
         "signature": MessageToDict(written.signature()),
         "userDefinedMetadata": {METADATA_KEY: saved.model_dump_json(exclude_none=True)},
-        "modelTopology": MessageToDict(nodes.proto),
+        "modelTopology": topology,
         "weightsManifest": [{"paths": paths, "weights": [entry for entry, _ in weights]}],
     }
     path = job.folder / "model.json"

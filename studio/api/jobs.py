@@ -14,6 +14,7 @@ from pydantic import ConfigDict
 from studio.api import transfer
 from studio.api.common import PAGE, Body, Limit, Offset, Sharing, UserDesk, paged
 from studio.service import Desk
+from studio.service.jobs import pause_after
 from studio.service.views import File, Job, State
 
 router = APIRouter()
@@ -125,7 +126,7 @@ async def _ended(desk: Desk, job: Job, wait: float) -> Job:
     """Waits without holding a thread, and looks less often as the job turns out to be long."""
     began = time.monotonic()
     while job.active and (waited := time.monotonic() - began) < wait:
-        await asyncio.sleep(min(0.03 + waited / 50, 1))
+        await asyncio.sleep(pause_after(waited))
         job = await run_in_threadpool(desk.jobs.get, job.id)
     return await run_in_threadpool(_with_report, job)
 

@@ -3,7 +3,7 @@
 import time
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
-from sqlalchemy import func, select
+from sqlalchemy import event, func, select
 from sqlalchemy.orm import Session
 
 from studio.store.store import Store
@@ -18,6 +18,7 @@ WORKFLOW_VERSION = "1"
 class Queue:
     def __init__(self, store: Store) -> None:
         self.url = store.db.url.render_as_string(hide_password=False)
+        self.served_here: set[str] = set()  # the queues of this process's own worker
         DBOS.migrate(self.url)
         self.client = DBOSClient(
             system_database_engine=store.db.engine,
@@ -55,6 +56,12 @@ class Queue:
             "app_version": WORKFLOW_VERSION,
         }
         self.client.enqueue_in_transaction(session, options, job.id, job.ticket)
+        event.listen(session, "after_commit", lambda _: self._wake(options["queue_name"]))
+
+    def _wake(self, name: str) -> None:
+        """Other workers find the job at their next poll."""
+        if name in self.served_here:
+            DBOS.wake_queue(name)
 
 
 def own_queue(worker: str, lane: str) -> str:

@@ -35,7 +35,7 @@ def _panel(name: str, lane: Lane, **arguments: Any) -> Task:
 TASKS = {
     "convert": Task("studio.jobs.work:convert", "convert", files=("source",)),
     "verify": Task("converters.pipeline:compare", "convert"),
-    "inspect": Task("studio.jobs.work:inspect", "quick", files=("source",)),
+    "inspect": Task("studio.jobs.work:inspect", "quick", ("source",), {"targets": list[str]}),
     "check": Task(
         "studio.jobs.work:inspect", "study", ("source",), {"targets": list[str], "thorough": bool}
     ),

@@ -68,6 +68,7 @@ def running_worker(store: Store, queue: Queue) -> Iterator[Workplace]:
         cleanup.callback(routine.leave)
         _listen(worker)
         cleanup.callback(DBOS.destroy, destroy_registry=True, workflow_completion_timeout_sec=10)
+        cleanup.callback(queue.served_here.clear)
         cleanup.callback(worker.stopping.set)
         routine.start()
         yield worker
@@ -118,6 +119,7 @@ def _listen(worker: Workplace) -> None:
 
     DBOS.listen_queues([*lanes, *own])
     DBOS.launch()
+    worker.queue.served_here.update(lanes, own)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,11 @@ from studio.service.views import File, Job, Page
 from studio.store.tables import ACTIVE, JobRow, UploadRow
 
 
+def pause_after(waited: float) -> float:
+    """Seconds until the next look at a job: a small share of the time that it has taken so far."""
+    return min(0.01 + waited / 50, 1)
+
+
 class Jobs:
     def __init__(self, access: Access) -> None:
         self._access, self._store = access, access.store
@@ -64,9 +69,9 @@ class Jobs:
 
     def wait(self, job_id: str, seconds: float) -> Job:
         """The job once it has ended, or as it is after this long."""
-        deadline = time.monotonic() + seconds
-        while (job := self.get(job_id)).active and time.monotonic() < deadline:
-            time.sleep(0.05)
+        began = time.monotonic()
+        while (job := self.get(job_id)).active and (waited := time.monotonic() - began) < seconds:
+            time.sleep(pause_after(waited))
         return job
 
     def list(

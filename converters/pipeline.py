@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import onnx
 
 _QUANTIZED_OPS = ("DequantizeLinear", "QLinear", "QGemm", "ConvInteger", "MatMulInteger")
-_DEFINING_OPTIONS = {"cut_inputs", "cut_outputs", "signature", *Preprocessing.model_fields}
+_DEFINING_OPTIONS = {"shape", "cut_inputs", "cut_outputs", "signature", *Preprocessing.model_fields}
 
 
 def quiet(stage: str, done: float) -> None:

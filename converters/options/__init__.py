@@ -22,7 +22,8 @@ class Options(DeviceOptions, QuantizationOptions, Preprocessing):
         "keep changes none; channels_first makes them channels-first.",
     )
     shape: dict[str, list[NonNegativeInt]] = Field(
-        {}, description="Fix an input's size, as NAME=1,3,224,224."
+        {},
+        description="Set an input's size, as NAME=1,3,224,224. It may differ from the model's own.",
     )
     cut_inputs: list[str] = Field([], description="Start the model at these tensors.")
     cut_outputs: list[str] = Field([], description="End the model at these tensors.")

@@ -4,7 +4,8 @@
 
 A changed weight or a swapped kernel goes into a revision of the source, which is then converted.
 A bad scale goes straight into an int8 .tflite file. Each faulty file is then compared with the
-original source, from the two files alone.
+original source, from the two files alone: with --layers to trace the fault, and without for the
+verdict.
 """
 
 import argparse
@@ -20,7 +21,8 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import numpy_helper
 
 import converters
-from converters.interface import METADATA_KEY, Provenance
+from converters.formats.base import ModelFile
+from converters.formats.litert.run import LiteRTRunner
 
 KINDS = ("changed weight", "swapped kernel axes", "bad scale")
 TARGETS = ("litert", "onnx", "openvino")
@@ -48,12 +50,10 @@ def plant_in_weights(source: Path, kind: str, rng: np.random.Generator, path: Pa
     return node.name or node.output[0]
 
 
-def plant_in_scales(source: Path, int8: Path, rng: np.random.Generator, path: Path) -> str:
-    """Save the file with one convolution's weight scales off by a factor of two."""
+def rescale(int8: Path, convolution: int, factor: float, path: Path) -> str:
+    """Save the file with one convolution's weight scales wrong, and give its output's name."""
     model = schema.ModelT.InitFromPackedBuf(int8.read_bytes())
     graph = model.subgraphs[0]
-    stored = next(entry.buffer for entry in model.metadata if entry.name == METADATA_KEY.encode())
-    origins = Provenance.model_validate_json(bytes(model.buffers[stored].data)).tensors
     codes = (schema.BuiltinOperator.CONV_2D, schema.BuiltinOperator.DEPTHWISE_CONV_2D)
     convolutions = [
         op
@@ -61,15 +61,21 @@ def plant_in_scales(source: Path, int8: Path, rng: np.random.Generator, path: Pa
         if model.operatorCodes[op.opcodeIndex].builtinCode in codes
         and graph.tensors[op.inputs[0]].type == schema.TensorType.INT8
     ]
-    op = convolutions[rng.integers(len(convolutions))]
-    factor = np.float32(rng.choice([0.5, 2]))
+    op = convolutions[convolution % len(convolutions)]
     for index in op.inputs[1:]:
-        graph.tensors[index].quantization.scale = graph.tensors[index].quantization.scale * factor
+        grid = graph.tensors[index].quantization
+        grid.scale = grid.scale * np.float32(factor)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     path.write_bytes(builder.Output())
+    return graph.tensors[op.outputs[0]].name.decode()
 
-    name = graph.tensors[op.outputs[0]].name.decode()
+
+def plant_in_scales(source: Path, int8: Path, rng: np.random.Generator, path: Path) -> str:
+    """Save the file with some scales off by a factor of two, and give the faulty node's name."""
+    name = rescale(int8, int(rng.integers(1 << 30)), rng.choice([0.5, 2]), path)
+    provenance = LiteRTRunner(ModelFile("litert", int8)).provenance
+    origins = provenance.tensors if provenance else {}
     nodes = onnx.load(source).graph.node
     if name not in origins:  # it is then called after its source node
         return name.rsplit("/", 1)[0]
@@ -117,9 +123,10 @@ def main() -> None:
                 named = report.first_divergence.node if report.first_divergence else None
                 counts[kind, "planted"] += 1
                 counts[kind, "traced"] += named == planted
-                counts[kind, "mismatch"] += report.verdict == "mismatch"
-                if named != planted:
-                    print(f"{name}: {kind} in {planted!r}; {report.verdict}, named {named!r}")
+                verdict = converters.verify(source, faulty, **options).verdict
+                counts[kind, "mismatch"] += verdict == "mismatch"
+                if named != planted or verdict != "mismatch":
+                    print(f"{name}: {kind} in {planted!r}; {verdict}, named {named!r}")
     print("| Fault | Planted | Traced to its layer | Verdict mismatch |\n|---|---|---|---|")
     for kind in KINDS:
         figures = (str(counts[kind, what]) for what in ("planted", "traced", "mismatch"))

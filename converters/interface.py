@@ -21,6 +21,7 @@ class TensorSpec(Record):
     scale: float | None = None  # real value = (stored value - zero_point) * scale
     zero_point: int | None = None
     key: str | None = None  # its name in the runtime, where the format cannot spell `name`
+    position: int | None = None  # its index in another tool's file, where the order is changed
 
 
 class TensorOrigin(Record):

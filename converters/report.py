@@ -68,6 +68,7 @@ class TaskScore(Record):
     value: float  # higher is better: a share from 0 to 1, or decibels for "SQNR"
     threshold: float
     samples: int
+    low: float | None = None  # a share is at least this, with 95% confidence
     source_accuracy: float | None = None  # where labels were given
     converted_accuracy: float | None = None
 
@@ -108,13 +109,14 @@ class Layer(Record):
 
 
 class Divergence(Record):
-    """The first layer that adds more error than its precision explains."""
+    """The first wrong layer, or failing that the first that loses much to rounding."""
 
     node: str
     op: str
     tensor: str
     added: float
     reason: str
+    fault: bool = False  # its precision cannot explain the error, so the file is not verified
 
 
 class Report(Record):

@@ -71,6 +71,9 @@ class Runner(ABC):
         """(tensor or node name, op, milliseconds) per op, where the runtime tells."""
         return []
 
+    def release(self) -> None:  # noqa: B027 - most runners have nothing to free
+        """Free the memory that holds the weights. The next call loads them again."""
+
 
 @dataclass(frozen=True)
 class Format:

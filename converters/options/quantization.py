@@ -15,7 +15,7 @@ class QuantizationOptions(OptionGroup):
     calibration: Path | None = Field(
         None, description="Images (folder or zip), .npy, .npz, saved ranges or a TensorRT cache."
     )
-    labels: Path | None = Field(None, description="The right class of each calibration sample.")
+    labels: Path | None = Field(None, description="The right class of each sample.")
     io_type: Literal["float", "int8", "uint8"] = Field(
         "float", description="The type of an int8 model's inputs and outputs."
     )

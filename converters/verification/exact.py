@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -21,6 +20,7 @@ NUDGES = 4  # where few directions amplify rounding, one nudge may miss them all
 NOISE_REACH = 64  # one run's noise is patchy, so it is pooled over this many neighbours
 STEP_JITTER = 5e-3  # of an input's spread: it changes some roundings in every quantized layer
 STEP_NOISE = 2
+CHAOS = "differs only on inputs where rounding alone changes the source's answer"
 
 
 class Nudged(Protocol):
@@ -38,19 +38,27 @@ def judge(found: OutputComparison, reference: Series, result: Series, nudged: Nu
     found.tolerance = 0 if whole else TOLERANCE
     if not found.passed or (found.max_error == 0 if whole else found.relative_error <= TOLERANCE):
         return
-    jumps = [_or(nudged(amount), reference) for amount in (NEAR_TIE, -NEAR_TIE)]
+    # Each further run of the source is made only while something is unexplained.
     noise = None
-    for draw in range(1 if whole else NUDGES):  # more runs only while something is unexplained
-        if not whole and (moved := nudged(ROUNDING, draw)) is not None:
-            drawn = map(_distance, reference, _or(moved, reference))
-            noise = list(map(np.maximum, noise, drawn) if noise else drawn)
-        chaotic = _chaotic(reference, result, noise) if noise else []
+    jumps = [reference, reference]
+
+    def tally(left_out: Collection[int] = ()) -> tuple[int, int, int]:
         series = reference, result, noise or reference, *jumps
-        judged = [[x for index, x in enumerate(each) if index not in chaotic] for each in series]
-        count, ties, total = _count(judged, whole, measured=bool(noise))
+        judged = [[x for index, x in enumerate(each) if index not in left_out] for each in series]
+        return _count(judged, whole, measured=bool(noise))
+
+    for draw in range(2 if whole else NUDGES + 1):
+        if draw == 1:
+            jumps = [_or(nudged(amount), reference) for amount in (NEAR_TIE, -NEAR_TIE)]
+        elif not whole and (moved := nudged(ROUNDING, draw)) is not None:
+            drawn = map(metrics.distance, reference, _or(moved, reference))
+            noise = list(map(np.maximum, noise, drawn) if noise else drawn)
+        count, ties, total = tally()
         if not count:
             break
-    found.passed, found.chaotic = not count, chaotic
+    if count and noise and (chaotic := _chaotic(reference, result, noise)):
+        found.chaotic, (count, ties, total) = chaotic, tally(chaotic)
+    found.passed = not count
     if count and whole:
         found.note = f"differs in {count:,} of {total:,} values, by up to {found.max_error:g}"
     elif count:
@@ -58,6 +66,8 @@ def judge(found: OutputComparison, reference: Series, result: Series, nudged: Nu
             f"differs by up to {found.max_error:.3g} in {count:,} of {total:,} values; it would "
             f"take a tolerance of {found.relative_error:.2g}, not {TOLERANCE:g}, to pass"
         )
+    elif found.chaotic:
+        found.note = CHAOS
     elif ties:
         found.note = f"{ties:,} of {total:,} values lie on near ties, which rounding decides"
     else:
@@ -67,18 +77,16 @@ def judge(found: OutputComparison, reference: Series, result: Series, nudged: Nu
 def _chaotic(reference: Series, result: Series, noise: Series) -> list[int]:
     """The samples on which the source has no one answer, and the result is no further off.
 
-    They can show nothing, so they are left out, but only if most of their shape remain.
+    Chaos excuses only the slices that it reaches.
     """
-    found = [
+    return [
         index
         for index, (a, b, own) in enumerate(zip(reference, result, noise, strict=True))
         if a.size
-        and own.max() > LOOSEST * _distance(a, np.zeros_like(a)).max()
-        and _distance(a, b).max() <= RUNTIME_NOISE * own.max()
+        and own.max() > LOOSEST * np.abs(metrics.widen(a, a)[0]).max()
+        and (metrics.distance(a, b) > _allowed(a, own)).any()
+        and (metrics.distance(a, b) <= _allowed(a, own, capped=False)).all()
     ]
-    shapes = Counter(a.shape for a in reference)
-    left_out = Counter(reference[index].shape for index in found)
-    return found if all(2 * count < shapes[shape] for shape, count in left_out.items()) else []
 
 
 def _count(series: Sequence[Series], whole: bool, measured: bool) -> tuple[int, int, int]:
@@ -86,8 +94,8 @@ def _count(series: Sequence[Series], whole: bool, measured: bool) -> tuple[int, 
     count = total = ties = 0
     for a, b, noise, up, down in metrics.stacks(*series):
         allowed = 0.0 if whole else _allowed(a, noise if measured else None)
-        error = _distance(a, b)
-        moves = _distance(a, up), _distance(a, down)
+        error = metrics.distance(a, b)
+        moves = metrics.distance(a, up), metrics.distance(a, down)
         # A smooth function moves about as far either way. A tie jumps, and one way only.
         tied = (np.maximum(*moves) > 20 * np.minimum(*moves)) & (np.maximum(*moves) > error / 2)
         tied &= 2 * tied.sum() <= tied.size
@@ -131,15 +139,11 @@ def _or(nudged: Series | None, reference: Series) -> Series:
     return [moved if moved.shape == plain.shape else plain for moved, plain in pairs]
 
 
-def _distance(a: Array, b: Array) -> Array:
-    return np.abs(np.subtract(*metrics.widen(a, b)))
-
-
-def _allowed(reference: Array, own: Array | None) -> Array:
+def _allowed(reference: Array, own: Array | None, capped: bool = True) -> Array:
     values, _ = metrics.widen(reference, reference)
     scale = metrics.scale_of(values)
     if own is not None:
         noise = RUNTIME_NOISE * metrics.envelope(own, NOISE_REACH)
     else:
         noise = RUNTIME_NOISE * ROUNDING * np.abs(values).max()
-    return TOLERANCE * scale + np.minimum(noise, LOOSEST * scale)
+    return TOLERANCE * scale + (np.minimum(noise, LOOSEST * scale) if capped else noise)

@@ -20,6 +20,17 @@ CARRIERS = {
 COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 INDEXERS = {"Gather", "GatherElements", "GatherND", "ScatterND", "ScatterElements", "Scatter"}
 SIZERS = {"Reshape", "Expand", "Tile", "TopK", "Range", "ConstantOfShape", "Loop", "Slice", "Pad"}
+SIZED = {
+    *("Resize", "Upsample", "Split", "SplitToSequence", "OneHot", "Col2Im", "CenterCropPad", "DFT"),
+    *("STFT", "MaxUnpool", "AffineGrid", "NonMaxSuppression", "LSTM", "GRU", "RNN", "Attention"),
+    *("ReverseSequence", "RoiAlign", "Trilu", "CumSum", "Squeeze", "Unsqueeze", "RotaryEmbedding"),
+}
+# A large value anywhere among their inputs may ask for any amount of memory or time.
+UNBOUNDED = {
+    *("Range", "ConstantOfShape", "Loop", "Scan", "SequenceMap", "MelWeightMatrix"),
+    *("HannWindow", "HammingWindow", "BlackmanWindow"),
+}
+POWERS = {"Pow", "BitShift"}
 
 
 @dataclass
@@ -30,6 +41,7 @@ class InputHint:
     pixels: bool = False  # the graph scales it down from 0..255
     span: tuple[float, float] | None = None  # the range that the graph quantizes it to
     sizes: dict[int, int] = field(default_factory=dict)  # by axis, where weights demand one
+    centre: Array | None = None  # the large constant that the graph subtracts from it
 
 
 class Wiring:
@@ -41,8 +53,10 @@ class Wiring:
         self.readers: dict[str, list[onnx.NodeProto]] = {}
         self.constants: dict[str, onnx.TensorProto] = {}
         self.shapes: dict[str, list[int | str | None]] = {}
-        for body, _ in protos.bodies(hub.proto):
+        self._leaving_bodies: set[str] = set()
+        for body, depth in protos.bodies(hub.proto):
             if isinstance(body, onnx.GraphProto):
+                self._leaving_bodies.update(value.name for value in body.output if depth)
                 self.constants.update((tensor.name, tensor) for tensor in body.initializer)
                 self.shapes.update((value.name, protos.spec(value).shape) for value in body.input)
                 for node in body.node:
@@ -119,6 +133,8 @@ class Wiring:
         for node, position in self.uses(name):
             op = node.op_type
             other = self.small_constant(node.input[1 - position]) if len(node.input) == 2 else None
+            if op == "Sub" and not position and node.input[1] in self.constants:
+                found.centre = self._centre(name, self.constants[node.input[1]])
             if op in INDEXERS and position == 1:
                 found.limit = min(self._extent(node), found.limit or np.iinfo(np.int32).max)
             elif op == "OneHot" and (depth := self.small_constant(node.input[1])) is not None:
@@ -139,6 +155,35 @@ class Wiring:
             elif node.op_type == "MatMul" and len(weights) == 2 and isinstance(weights[0], int):
                 found.sizes[-1] = weights[0]
         return found
+
+    def holds_data(self, name: str) -> bool:
+        """Whether an integer input may be of any size: it is no index, size, power or position."""
+        pending = [(name, True)]  # with whether its values still grow with the input's
+        seen = set(pending)
+        while pending:
+            tensor, grows = pending.pop()
+            for node in self.readers.get(tensor, []):
+                op, operand = node.op_type, tensor in node.input[1:]
+                if op in UNBOUNDED or (op in SIZERS | SIZED and operand) or node.domain:
+                    return False
+                if grows and (op in ("Sin", "Cos") or (op in INDEXERS | POWERS and operand)):
+                    return False
+                if op not in ("Shape", "Size"):
+                    grows_on = grows and op not in ("Mod", *COMPARISONS)
+                    pending += (fresh := {(made, grows_on) for made in node.output} - seen)
+                    seen |= fresh
+            if tensor in self._leaving_bodies:
+                return False
+        return True
+
+    def _centre(self, name: str, constant: onnx.TensorProto) -> Array | None:
+        """Only float64 has the digits for values that lie close together, far from zero."""
+        port = next((v for v in self.hub.proto.graph.input if v.name == name), None)
+        double = port and port.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE
+        if not double or not 0 < np.prod(constant.dims) <= 1 << 16:
+            return None
+        values = self.hub.array(constant)
+        return values if np.abs(values).max() > 256 else None
 
     def _span(self, node: onnx.NodeProto) -> tuple[float, float] | None:
         scale, zero = (self.small_constant(name) for name in [*node.input, ""][1:3])

@@ -15,6 +15,8 @@ from converters.verification.pair import Pair
 from converters.verification.tasks import Task
 
 SELECTING_OPS = {"TopK", "NonMaxSuppression"}
+HALF_ROUNDING = 5e-4  # a relative change of the inputs that is as large as float16 rounding
+CHAOTIC_DB = 20.0
 
 
 def judge(
@@ -23,43 +25,66 @@ def judge(
     reference: Sequence[Feed],
     results: Sequence[Feed],
     feeds: Sequence[Feed],
+    seeded: bool = False,
 ) -> list[OutputComparison]:
     """Compare each output. A feed is empty where it was too large to keep."""
-    if pair.precision != "fp32" and not (pair.precision == pair.source_precision == "int8"):
-        return lossy.judge(task, reference, results, pair.precision)
+    noise = Noise(pair, feeds, reference)
+    precision: str | None = pair.precision
+    if pair.computes_as_source:
+        found = _judge_exactly(pair, reference, results, noise)
+        precision = None if all(c.passed for c in found) else _looser(pair, found)
+    if precision:
+        found = lossy.judge(task, reference, results, precision)
+        if seeded and not all(c.passed for c in found):
+            return _without_chaos(task, reference, results, precision, noise) or found
+    return found
+
+
+def _judge_exactly(
+    pair: Pair, reference: Sequence[Feed], results: Sequence[Feed], noise: Noise
+) -> list[OutputComparison]:
     found = _measure(reference, results)
     if not all(map(_is_close, found)):
         results = _realigned(pair, reference, results)
         found = _measure(reference, results)
-    noise = Noise(pair, feeds, reference)
-    stored = "fp32" if all(map(_is_close, found)) else pair.source_precision
+    in_steps = not all(map(_is_close, found)) and pair.source_precision == "int8"
     for comparison in found:
         name = comparison.name
         series = [a[name] for a in reference], [b[name] for b in results], partial(noise.of, name)
-        if stored == "int8":
+        if in_steps:
             exact.judge_steps(comparison, *series, _step(pair, name))
         else:
             exact.judge(comparison, *series)
-    if not all(c.passed for c in found) and (precision := _looser(pair, stored, found)):
-        return lossy.judge(task, reference, results, precision)
     return found
 
 
-def _looser(pair: Pair, stored: str, found: Sequence[OutputComparison]) -> str | None:
+def _looser(pair: Pair, found: Sequence[OutputComparison]) -> str | None:
     """The source's precision, where its runtime and the target's may round in different places."""
-    if stored == "int8":
-        requantized = pair.options.dequantize or pair.options.calibration
-        by_steps = not requantized and all(c.passed or c.min_sqnr_db for c in found)
-        return None if by_steps and pair.converted_is_quantized else stored
-    if stored == "dynamic" and pair.source_file.format != "onnx":
-        return stored  # these runtimes quantize activations on the fly
-    half_ports = any(
-        spec.dtype == "float16" for spec in (*pair.source.inputs, *pair.source.outputs)
-    )
-    # Other runtimes widen float16 weights, and then compute in float32.
-    return (
-        "fp16" if half_ports or (stored == "fp16" and pair.source_file.format == "onnx") else None
-    )
+    by_steps = all(c.passed or c.min_sqnr_db for c in found)
+    return None if by_steps and pair.keeps_source_grids else pair.source_rounding
+
+
+def _without_chaos(
+    task: Task, reference: Sequence[Feed], results: Sequence[Feed], precision: str, noise: Noise
+) -> list[OutputComparison] | None:
+    """The comparisons, if they pass without the samples on which the source has no one answer.
+
+    Seeded values can drive a network where no real input does, and no precision could follow it.
+    """
+    moved = {name: noise.of(name, HALF_ROUNDING) for name in reference[0]}
+    chaotic = []
+    for index, (expected, result) in enumerate(zip(reference, results, strict=True)):
+        nudged = {k: series[index] if series else expected[k] for k, series in moved.items()}
+        own, actual = (metrics.worst_sqnr_db(expected, other) for other in (nudged, result))
+        if -metrics.MAX_DB < own < CHAOTIC_DB and actual > own - CHAOTIC_DB:
+            chaotic.append(index)
+    if not 0 < len(chaotic) < len(reference):
+        return None
+    calm = ([x for i, x in enumerate(side) if i not in chaotic] for side in (reference, results))
+    found = lossy.judge(task, next(calm), next(calm), precision)
+    for comparison in found:
+        comparison.chaotic = chaotic
+    return found if all(c.passed for c in found) else None
 
 
 def _measure(reference: Sequence[Feed], results: Sequence[Feed]) -> list[OutputComparison]:

@@ -1,5 +1,6 @@
 """The verdict on a result in lower precision: does it still do what the model is for?"""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,11 +11,13 @@ from converters.verification.metrics import Series
 from converters.verification.tasks import Outputs, Task
 
 FP16_SQNR_DB = 25.0
-# Enough for an output whose task has been scored. A few boxes test little of a dense head.
-SCORED_SQNR_DB = {"classes": 6.0, "masks": 6.0, "embedding": 6.0, "boxes": 12.0}
+# Enough for an output whose task has been scored. A few decisions measure agreement poorly, and
+# its many values measure it well: ImageNet classifiers keep 90% at 12 dB, and 80% at 7 dB.
+LEAST_DB, GOOD_DB = 6.0, 10.0
+BOXES_DB = 12.0  # a few boxes test little of a dense head
 TIES_ONLY_DB = 25.0  # so close that only near ties can have changed a decision
 COLLAPSED_DB = 1.0
-MIN_EQUAL_SHARE = 0.8  # of the values of an integer output
+MANY_SAMPLES = 10  # enough to measure what changes between them
 
 
 def judge(
@@ -35,15 +38,27 @@ def judge(
             comparison.note = "compared as a set of boxes"
         elif comparison.passed:
             floor = tasks.CRITERIA["image" if task.view == "image" else "tensor"][1]
-            floor = SCORED_SQNR_DB[task.view] if task.certain and name in scored else floor
-            _judge_values(comparison, *series[name], FP16_SQNR_DB if precision == "fp16" else floor)
+            floor = _scored_floor(score) if score and task.certain and name in scored else floor
+            decided = name in scored and task.view != "embedding"
+            following = COLLAPSED_DB if decided or len(reference) < MANY_SAMPLES else LEAST_DB
+            floor = FP16_SQNR_DB if precision == "fp16" else floor
+            _judge_values(comparison, *series[name], floor, following)
             if not comparison.passed and len(found) > 1 and _stays_silent(*series[name]):
                 comparison.passed, comparison.varies = True, False
                 comparison.note = "holds scores near 0 in both models, on every sample"
         if score and name in scored and not _does_task(score, comparison, selects):
             comparison.passed = False
-            comparison.note = f"has {score}, below the {score.threshold:.0%} that would pass"
+            comparison.note = f"has {score}, below the {score.threshold:.1%} that would pass"
     return list(found.values())
+
+
+def _scored_floor(score: TaskScore) -> float:
+    """The SQNR that must back up the task's figure: less if that is proved, or samples are few."""
+    if score.view == "boxes":
+        return BOXES_DB
+    if (score.low or 0) >= tasks.GOOD_SHARE:
+        return LEAST_DB
+    return round(GOOD_DB - (GOOD_DB - LEAST_DB) / math.sqrt(score.samples), 1)
 
 
 def _stays_silent(reference: Series, result: Series) -> bool:
@@ -63,23 +78,25 @@ def _does_task(score: TaskScore, comparison: OutputComparison, selects: bool) ->
     return sqnr >= (tasks.MIN_SQNR_DB if one_miss else TIES_ONLY_DB)
 
 
-def _judge_values(found: OutputComparison, reference: Series, result: Series, floor: float) -> None:
+def _judge_values(
+    found: OutputComparison, reference: Series, result: Series, floor: float, following: float
+) -> None:
+    """`floor` is for the values, and `following` for what changes from sample to sample."""
     if found.slice_sqnr_db is None:
         return
     if reference[0].dtype.kind in "bi" and reference[0].dtype != np.int8:
         equal = sum(int((a == b).sum()) for a, b in zip(reference, result, strict=True))
-        share = equal / sum(a.size for a in reference)
-        found.passed = share >= MIN_EQUAL_SHARE
-        found.note = f"has {share:.1%} of its values equal; {MIN_EQUAL_SHARE:.0%} would pass"
+        total = sum(a.size for a in reference)
+        enough = tasks.passing_share(min(total, tasks.DECISIONS_PER_SAMPLE * len(reference)))
+        found.passed = equal / total >= enough
+        found.note = f"has {equal / total:.1%} of its values equal; {enough:.1%} would pass"
         return
     found.min_sqnr_db = floor
     variation = metrics.variation_db(reference, result)
     if found.slice_sqnr_db < floor:
         found.passed = False
         where = "" if found.slice_sqnr_db == found.sqnr_db else " in its worst slices"
-        found.note = (
-            f"has an SQNR of {found.slice_sqnr_db:.1f} dB{where}; {floor:.0f} dB would pass"
-        )
-    elif variation is not None and variation < COLLAPSED_DB and metrics.varies(reference, 0.01):
+        found.note = f"has an SQNR of {found.slice_sqnr_db:.1f} dB{where}; {floor:g} dB would pass"
+    elif variation is not None and variation < following and metrics.varies(reference, 0.01):
         found.passed = False
         found.note = "has collapsed: it no longer follows the source from one input to the next"

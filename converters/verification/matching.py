@@ -13,12 +13,11 @@ from converters.verification import pairing
 from converters.verification.metrics import Array
 from converters.verification.pairing import Perm
 
-MEMORY_BYTES = 128 << 20  # of one model's tensors at a time
-FIRST_BATCH = 24
+MEMORY_BYTES = 64 << 20  # of one model's tensors at a time
 SKETCH = 256
 SAME, ALIKE = 1e-3, 0.5  # relative errors between sketches
 
-Tracer = Callable[[list[str]], Feed]
+Side = tuple[Sequence[str], Callable[[list[str]], Feed]]  # a model's tensors, and their tracer
 
 
 @dataclass(frozen=True)
@@ -52,29 +51,31 @@ class Twin:
             array = array.transpose(np.argsort(self.perm))
         if array.shape != shape or (self.gain and len(self.gain) not in (1, shape[self.gain_axis])):
             return None
-        trailing = array.ndim - self.gain_axis - 1
-        gain = np.array(self.gain or 1, np.float32).reshape(-1, *[1] * trailing)
-        return array / gain if self.gain else array
+        return array / self.gains(array.ndim) if self.gain else array
+
+    def gains(self, rank: int) -> Array:
+        """Its gains, to broadcast over the source's tensor."""
+        if not self.gain:
+            return np.ones((), np.float32)
+        return np.array(self.gain, np.float32).reshape(-1, *[1] * (rank - self.gain_axis - 1))
 
 
-def in_batches(names: Sequence[str], trace: Tracer) -> Iterator[tuple[list[str], Feed]]:
-    """Trace a few tensors at a time, as many as fit in memory if they are like the last ones."""
-    start, count = 0, FIRST_BATCH
-    while start < len(names):
-        batch = list(names[start : start + count])
-        values = trace(batch)
-        yield batch, values
-        start += count
-        mean = sum(array.nbytes for array in values.values()) // len(batch)
-        count = int(np.clip(MEMORY_BYTES // max(2 * mean, 1), 2, 8 * count))
+def in_batches(names: Sequence[str], sizes: Mapping[str, int]) -> Iterator[list[str]]:
+    """As many tensors at a time as fit in memory, going by their numbers of elements."""
+    batch: list[str] = []
+    room = MEMORY_BYTES
+    for name in names:
+        if batch and 4 * sizes.get(name, 0) > room:
+            yield batch
+            batch, room = [], MEMORY_BYTES
+        batch.append(name)
+        room -= 4 * sizes.get(name, 0)
+    if batch:
+        yield batch
 
 
 def by_value(
-    source: Sequence[str],
-    trace_source: Tracer,
-    converted: Sequence[str],
-    trace_converted: Tracer,
-    declared: dict[str, Twin],
+    source: Side, converted: Side, sizes: Mapping[str, int], declared: dict[str, Twin]
 ) -> dict[str, Twin]:
     """Match tensors that hold the same values, then by name, then those that are merely alike.
 
@@ -82,13 +83,17 @@ def by_value(
     fault, and has no say in the verdict.
     """
     sketches: dict[tuple[int, ...], dict[str, Array]] = {}
-    for _, values in in_batches(source, trace_source):
-        for name, array in values.items():
+    (names, trace_source), (others, trace_converted) = source, converted
+    for batch in in_batches(names, sizes):
+        for name, array in trace_source(batch).items():
             if array.size > 1 and array.dtype.kind == "f":
                 sketches.setdefault(array.shape, {})[name] = _sketch(array)
     offers: list[tuple[float, str, Twin]] = []
-    for _, values in in_batches(converted, trace_converted):
-        for name, array in values.items():
+    # A converted tensor is about as large as the source's at the same depth.
+    alike = [sizes.get(name, 0) for name in names] or [0]
+    guessed = {name: alike[i * len(alike) // len(others)] for i, name in enumerate(others)}
+    for batch in in_batches(others, guessed):
+        for name, array in trace_converted(batch).items():
             offers += _offers(name, array, sketches, declared)
     found: dict[str, Twin] = {}
     taken = set()

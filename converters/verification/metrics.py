@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from converters.report import OutputComparison
 
@@ -21,12 +21,33 @@ GROUP_GAP = 8  # slices whose peaks differ by this factor hold different kinds o
 SCORE_ERROR = 0.02  # below this, an error in scores beside much larger values is no loss
 
 
-def widen(reference: Array, result: Array) -> tuple[Array, Array]:
-    """Both in float64, with zeros where either is not finite or both hold one mask constant."""
-    a, b = np.asarray(reference, np.float64), np.asarray(result, np.float64)
+def widen(reference: Array, result: Array, dtype: DTypeLike = np.float64) -> tuple[Array, Array]:
+    """Both as floats, with zeros where either is not finite or both hold a mask constant."""
+    a, b = np.asarray(reference, dtype), np.asarray(result, dtype)
+    if not a.size or (a.min() > -SENTINEL and np.isfinite([a.max(), b.min(), b.max()]).all()):
+        return a, b
     usable = np.isfinite(a) & np.isfinite(b)
-    usable &= (a > -SENTINEL) | (a != b)
-    return (a, b) if usable.all() else (np.where(usable, a, 0), np.where(usable, b, 0))
+    if reference.dtype.kind == "f":
+        usable &= ~(masked(a) & (b <= -SENTINEL))  # precisions differ in how deep a mask can be
+    return np.where(usable, a, 0), np.where(usable, b, 0)
+
+
+def masked(array: Array) -> Array:
+    """Where a mask constant stands: one of a few repeated values, far below all the others."""
+    finite = np.isfinite(array)
+    deep = finite & (array <= -SENTINEL)
+    depths, others = -array[deep].astype(np.float64), np.abs(array[finite & ~deep])
+    if not (depths.size and others.size) or depths.min() < GROUP_GAP * float(others.max()):
+        return np.zeros_like(deep)
+    levels = len(np.unique(np.log(depths).round(2)))  # a mask may have had scores added to it
+    return deep & (levels <= 3 and depths.size >= 2 * levels)
+
+
+def distance(reference: Array, result: Array) -> Array:
+    """The size of each element's error. It is never 0 between integers that differ."""
+    error = np.abs(np.subtract(*widen(reference, result)))
+    whole = reference.dtype.kind in "iu" and result.dtype.kind in "iu"
+    return np.maximum(error, reference != result) if whole else error
 
 
 def stacks(*series: Series) -> Iterator[tuple[Array, ...]]:
@@ -39,9 +60,13 @@ def stacks(*series: Series) -> Iterator[tuple[Array, ...]]:
         yield tuple(np.stack([arrays[index] for index in indices]) for arrays in series)
 
 
+def dot(a: Array, b: Array) -> float:
+    return float(np.einsum("i,i->", a.ravel(), b.ravel(), dtype=np.float64))
+
+
 def energy(array: Array) -> float:
-    flat = array.ravel()
-    return float(np.einsum("i,i->", flat, flat))
+    flat = array.ravel("K")
+    return dot(flat, flat)
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -62,10 +87,10 @@ def worst_sqnr_db(reference: Mapping[str, Array], result: Mapping[str, Array]) -
     return min((figure for figure in figures if figure is not None), default=MAX_DB)
 
 
-def cosine(reference: Array, result: Array) -> float:
-    a, b = widen(reference, result)
+def cosine(reference: Array, result: Array, dtype: DTypeLike = np.float64) -> float:
+    a, b = widen(reference, result, dtype)
     norms = np.sqrt(energy(a)) * np.sqrt(energy(b))
-    return float(np.clip((a * b).sum() / norms, -1, 1)) if norms else float(np.array_equal(a, b))
+    return float(np.clip(dot(a, b) / norms, -1, 1)) if norms else float(np.array_equal(a, b))
 
 
 def slice_peaks(magnitude: Array, axis: int, reach: int = 4) -> Array:
@@ -161,17 +186,18 @@ def measure(name: str, reference: Series, result: Series) -> OutputComparison:
     signal = noise = other = product = 0.0
     broken = 0
     for expected, actual in stacks(reference, result):
-        found.nan += int(np.isnan(actual).sum())
-        found.inf += int(np.isinf(actual).sum())
-        broken += int((np.isfinite(expected) & ~np.isfinite(actual)).sum())
-        huge = np.where(expected > 0, 1.0, -1.0) * actual > SENTINEL
-        broken += int((np.isinf(expected) & ~huge).sum())
+        if not (np.isfinite(expected).all() and np.isfinite(actual).all()):
+            found.nan += int(np.isnan(actual).sum())
+            found.inf += int(np.isinf(actual).sum())
+            broken += int((np.isfinite(expected) & ~np.isfinite(actual)).sum())
+            huge = np.where(expected > 0, 1.0, -1.0) * actual > SENTINEL
+            broken += int((np.isinf(expected) & ~huge).sum())
         a, b = widen(expected, actual)
-        error = np.abs(a - b)
+        error = distance(expected, actual) if expected.dtype.kind in "iu" else np.abs(a - b)
         found.max_error = max(found.max_error, float(error.max()))
         found.relative_error = max(found.relative_error, float((error / scale_of(a)).max()))
         signal, noise = signal + energy(a), noise + energy(error)
-        other, product = other + energy(b), product + float((a * b).sum())
+        other, product = other + energy(b), product + dot(a, b)
     norms = np.sqrt(signal) * np.sqrt(other)
     found.cosine = float(np.clip(product / norms, -1, 1)) if norms else float(noise == 0)
     if noise:

@@ -10,7 +10,7 @@ import onnx
 from converters.formats.base import Feed
 from converters.formats.onnx import protos
 from converters.hub import Hub
-from converters.verification.exact import STEP_JITTER
+from converters.verification.exact import ROUNDING, STEP_JITTER
 from converters.verification.metrics import Series
 from converters.verification.pair import Pair, SourceFails, blaming
 from converters.verification.reference import HubRunner
@@ -40,11 +40,13 @@ class Noise:
 
     def _run(self, amount: float, draw: int) -> list[Feed] | None:
         first = self._feeds[0]
+        if amount == ROUNDING and any(array.dtype == np.float64 for array in first.values()):
+            return None  # float32's rounding is then the result's own loss, and no excuse
         largest = max(first, key=lambda name: first[name].size, default=None)
-        if largest is None or _nudged_inputs(first, amount, draw)[largest] is first[largest]:
+        if largest is None or nudged_inputs(first, amount, draw)[largest] is first[largest]:
             return self._with_nudged_weights(amount, draw)
         return [
-            self._pair.run_source(_nudged_inputs(feed, amount, draw)) if feed else outputs
+            self._pair.run_source(nudged_inputs(feed, amount, draw)) if feed else outputs
             for feed, outputs in zip(self._feeds, self._reference, strict=True)
         ]
 
@@ -71,7 +73,7 @@ def _moved(own: np.ndarray, plain: np.ndarray, moved: np.ndarray) -> np.ndarray:
         return own + (moved - plain)
 
 
-def _nudged_inputs(feed: Feed, amount: float, draw: int) -> Feed:
+def nudged_inputs(feed: Feed, amount: float, draw: int) -> Feed:
     rng, found = np.random.default_rng(draw), dict(feed)
     for name, array in feed.items():
         if array.size > 1 and array.dtype.kind == "f" and not np.isin(array, (0, 1)).all():

@@ -16,12 +16,15 @@ from converters.formats.base import Feed, ModelFile, Runner
 from converters.hub import Hub
 from converters.interface import TensorSpec
 from converters.options import Options
+from converters.report import ModelSummary
 from converters.verification import layout, pairing, reference
 from converters.verification.hints import Wiring
 from converters.verification.pairing import Link, Perm
 from converters.verification.precision import stored_precision
+from converters.verification.resized import at_asked_sizes
 
 ORDERED = {"onnx", "litert", "openvino", "tensorrt", "edgetpu"}
+LARGE_BYTES = 256 << 20  # above this, only one of the two models is in memory at a time
 
 
 class SourceFails(Exception):
@@ -62,12 +65,16 @@ class Pair:
         self.source_file, self.converted_file, self.options = source, converted, options
         self.notes: list[str] = []
         self.fresh = fresh
+        self.large = is_large(source)
+        self.reordered = ""  # a sentence, if another tool's file has its tensors in another order
         self._hub = None if options.fold_preprocessing else hub
+        self._running: Runner | None = None
         self._whole = options.model_copy(update={"cut_inputs": [], "cut_outputs": []})
         with blaming(ResultFails, "The converted file does not load"):
             self.converted = registry.get(converted.format).load(converted, self._whole)
         with blaming(SourceFails, "The source does not load in its own runtime"):
-            self.source: Runner = reference.load_source(source, options, self.notes)
+            loaded = reference.load_source(source, options, self.notes)
+            self.source: Runner = at_asked_sizes(loaded, source, options, self.notes)
         self.ours = fresh or self.converted.provenance is not None
         if not fresh and self._are_siblings():
             self.source = reference.Restored(self.source)
@@ -143,14 +150,23 @@ class Pair:
 
     def _check_order(self, side: str, links: dict[str, Link], specs: list[TensorSpec]) -> None:
         """Programs feed and read these formats by position as often as by name."""
-        wanted = [link.converted.name for link in links.values()]
-        found = [spec.name for spec in specs if spec.name in wanted]
-        if found == wanted or not {self.source_file.format, self.converted_file.format} <= ORDERED:
+        if not {self.source_file.format, self.converted_file.format} <= ORDERED:
             return
-        fault = f"The converted file has its {side} in the order {found}, not {wanted}"
-        if self.ours:
-            raise ResultFails(fault)
-        self.notes.append(f"{fault}: use them by name.")
+        names = [spec.name for spec in specs]
+        positions = [names.index(link.converted.name) for link in links.values()]
+        if self.ours and positions != sorted(positions):
+            wanted = [link.converted.name for link in links.values()]
+            found = [name for name in names if name in wanted]
+            raise ResultFails(
+                f"The converted file has its {side} in the order {found}, not {wanted}"
+            )
+        if not self.ours and positions != [*range(len(positions))]:
+            for link, position in zip(links.values(), positions, strict=True):
+                link.converted.position = position
+            self.reordered += (
+                f" Its {side} are in another order, so use them by name: the source's "
+                f"{list(links)} are at positions {positions}."
+            )
 
     @cached_property
     def wiring(self) -> Wiring | None:
@@ -193,8 +209,34 @@ class Pair:
         return stored_precision(self.source_file)
 
     @property
-    def converted_is_quantized(self) -> bool:
-        """False only where a file of a known format computes in float."""
+    def computes_as_source(self) -> bool:
+        """Whether the converted file is in no lower precision than its source."""
+        if self.precision == "fp32":
+            return True
+        unchanged = self.precision == "int8" or not self.ours
+        return unchanged and self.precision == self.source_precision
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether the converted file holds only the values that real data gave it."""
+        return self.precision in registry.CALIBRATED and self.source_precision != "int8"
+
+    @property
+    def source_rounding(self) -> str | None:
+        """The precision below float32 that the source's own runtime computes in, if any."""
+        stored, is_onnx = self.source_precision, self.source_file.format == "onnx"
+        if stored == "int8" or (stored == "dynamic" and not is_onnx):
+            return stored  # other runtimes quantize activations on the fly
+        ports = (*self.source.inputs, *self.source.outputs)
+        # Other runtimes widen float16 weights, and then compute in float32.
+        halves = any(spec.dtype == "float16" for spec in ports) or (stored == "fp16" and is_onnx)
+        return "fp16" if halves else None
+
+    @property
+    def keeps_source_grids(self) -> bool:
+        """Whether a quantized source's activations are still rounded as they were."""
+        if self.source_precision != "int8" or self.options.dequantize or self.options.calibration:
+            return False
         known = self.converted_file.format in ("onnx", "litert", "openvino")
         return not known or stored_precision(self.converted_file) == "int8"
 
@@ -217,7 +259,16 @@ class Pair:
             feed = feed | {name: image.to_pixels(feed[name]) for name, image in self.images.items()}
         return {link.converted.name: link.to_converted(feed[k]) for k, link in self.inputs.items()}
 
+    def make_room_for(self, runner: Runner | None) -> None:
+        """Unload whatever else holds the weights of a large model."""
+        if self.large and runner is not self._running:
+            if self._running:
+                self._running.release()
+            self._running = runner
+            vars(self).pop("wiring", None)
+
     def run_source(self, feed: Feed) -> Feed:
+        self.make_room_for(self.source)
         with blaming(SourceFails, "The source does not run"):
             found = self.source.reference(feed)
         return {
@@ -226,6 +277,7 @@ class Pair:
 
     def run_converted(self, feed: Feed, expected: Feed) -> Feed:
         """The outputs in the source's terms. `expected` gives only ranks and open sizes."""
+        self.make_room_for(self.converted)
         with blaming(ResultFails, f"The converted file does not run on {describe(feed)}"):
             found = self.converted.run(self.converted_feed(feed))
             outputs = {
@@ -234,6 +286,10 @@ class Pair:
             }
         counts = [found[name] for name in self.extra if _is_count(found[name])]
         return {name: _trim(array, expected[name], counts) for name, array in outputs.items()}
+
+
+def is_large(model: ModelFile) -> bool:
+    return ModelSummary.of(model).size_bytes > LARGE_BYTES
 
 
 def describe(feed: Feed) -> str:

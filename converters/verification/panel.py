@@ -98,10 +98,10 @@ def layers(*, source: Path, converted: Path, options: Options, sample: int = 0) 
     from converters.verification.layers import compare_layers
 
     with _opened(source, converted, options) as (pair, sampler):
-        found, first = compare_layers(pair, sampler.one(sample)[0].feed)
+        found = compare_layers(pair, sampler.one(sample)[0].feed, sampler.origin == "seeded")
     return {
-        "layers": [layer.model_dump() for layer in found],
-        "first_divergence": first.model_dump() if first else None,
+        "layers": [layer.model_dump() for layer in found.layers],
+        "first_divergence": found.first.model_dump() if found.first else None,
         "notes": pair.notes,
     }
 
@@ -116,9 +116,8 @@ def subgraph(
     """
     import onnx
 
-    from converters.formats.onnx import protos
-    from converters.verification.layers import LayerPair
     from converters.verification.probe import declare, node_name
+    from converters.verification.tracing import LayerPair
 
     with _opened(source, converted, options) as (pair, sampler):
         inner = LayerPair(pair, sampler.one(sample)[0].feed)
@@ -131,9 +130,7 @@ def subgraph(
         (tensor,) = values.local
         model = probe.model([tensor], values.given)
         model.graph.output[0].CopyFrom(declare(tensor, values.given[tensor]))
-        for stored in protos.tensors(model):
-            if stored.external_data:
-                onnx.load_external_data_for_model(model, str(probe.hub.folder))
+        onnx.load_external_data_for_model(model, str(probe.hub.folder))
     expected = probe.stored(tensor, values.local[tensor], values.given[tensor].dtype)
     arrays = {
         "inputs": {value.name: values.given[value.name] for value in model.graph.input},

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 
 from converters.formats.base import Feed
 from converters.formats.onnx import protos, session
@@ -15,6 +18,7 @@ from converters.verification.metrics import Array
 
 WEIGHTED = ("Conv", "Gemm", "MatMul", "LSTM", "GRU", "RNN", "Einsum", "Attention")
 ROUNDERS = ("QuantizeLinear", "DequantizeLinear")
+LISTS = re.compile(r"Sequence|Optional|ZipMap|^(If|Loop|Identity)$")
 
 
 class Probe:
@@ -81,10 +85,31 @@ class Probe:
         if not ends:
             return {}
         model = self.model(ends, given)
-        started = session.start_literal(Hub(model, self.hub.folder))
-        feed = {value.name: np.asarray(given[value.name], order="C") for value in model.graph.input}
-        found = zip(ends, started.run(None, feed), strict=True)
+        settings = session.literal_settings(session.op_types(model))
+        found = zip(ends, self._call(model, settings, given), strict=True)
         return {name: array for name, array in found if isinstance(array, np.ndarray)}
+
+    def sizes(self, names: list[str], feed: Feed) -> dict[str, int]:
+        """How many elements these tensors have. What may be a sequence is left out."""
+        names = [name for name in names if not LISTS.search(self.nodes[self.maker[name]].op_type)]
+        if not names:
+            return {}
+        model = self.model(names, feed)
+        for value in model.graph.output:
+            model.graph.node.add(
+                op_type="Size", input=[value.name], output=[f"{value.name} (size)"]
+            )
+            value.name += " (size)"
+        settings = session.literal_settings(session.op_types(model))
+        settings.execution_order = (
+            ort.ExecutionOrder.PRIORITY_BASED
+        )  # Size first, to free its input
+        return dict(zip(names, map(int, self._call(model, settings, feed)), strict=True))
+
+    def _call(self, model: onnx.ModelProto, settings: ort.SessionOptions, given: Feed) -> list[Any]:
+        settings.enable_cpu_mem_arena = False  # an arena would stay for as long as any result does
+        feed = {value.name: np.asarray(given[value.name], order="C") for value in model.graph.input}
+        return session.start(Hub(model, self.hub.folder), settings).run(None, feed)
 
     def rounded(self, name: str) -> str:
         """The quantized form of a tensor, where the graph reads no other form of it."""

@@ -45,6 +45,9 @@ class Wrapper(Runner):
     def tensor_names(self) -> list[str]:
         return self.inner.tensor_names()
 
+    def release(self) -> None:
+        self.inner.release()
+
 
 class EndedEarly(Wrapper):
     def __init__(self, inner: Runner, names: list[str]) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from converters import data
+from converters.data.labels import read_labels
 from converters.errors import Refusal
 from converters.formats.base import Feed
 from converters.interface import TensorSpec
@@ -66,7 +67,12 @@ class Sampler:
                 held_out = learned
         if options.inputs:
             self.origin, self._labelled = "given", held_out
-            return data.open_samples(options.inputs, self.specs, options)
+            given = data.open_samples(options.inputs, self.specs, options)
+            if options.labels and held_out is None:
+                given = replace(given, labels=read_labels(options.labels, given.names))
+            return given
+        if options.labels and held_out is None:
+            raise Refusal("Labels need samples. Give those with --inputs or --calibration.")
         self.origin = "held_out" if held_out else "seeded"
         return held_out
 

@@ -138,6 +138,8 @@ class Seeds:
                 return 1 if tame else (2, 5, 1, 3, 0)[index % 5]
             signed = index % 2 and spec.dtype[0] == "i" and not IDENTIFIER.search(spec.name)
             return rng.integers(1, 10, shape) * (rng.choice([-1, 1], shape) if signed else 1)
+        if hint.centre is not None and not tame and _broadcasts(hint.centre.shape, shape):
+            return hint.centre + 4**index * rng.standard_normal(shape)
         low, high = self.ranges.get(spec.name, (0, 255 * hint.pixels))
         if low < high and not (hint.pixels and index == 1 and spec.name not in self.ranges):
             return low + (high - low) * texture(shape, rng)
@@ -147,6 +149,11 @@ class Seeds:
             return rng.standard_normal(shape, np.float32)
         low, high = {0: (-2, 2), 2: (0, 1), 3: (-1.5, 0.5)}[index % 4]
         return (low + (high - low) * texture(shape, rng)) * 4 ** (index // 4 % 4)
+
+
+def _broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
+    pairs = zip(shape[::-1], onto[::-1], strict=False)
+    return len(shape) <= len(onto) and all(size in (1, other) for size, other in pairs)
 
 
 def _mask(shape: tuple[int, ...], index: int, rng: np.random.Generator) -> Array:

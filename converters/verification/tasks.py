@@ -1,5 +1,6 @@
 """What a model is for, read from its outputs, and how well a result still does that."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +15,13 @@ from converters.verification.metrics import Array
 Outputs: TypeAlias = Mapping[str, Array]
 
 MIN_SQNR_DB = 15.0  # where nothing better than SQNR can be measured
+LEAST_SHARE, GOOD_SHARE = 0.8, 0.9  # of decisions that agree: however few, and in the long run
+CONFIDENCE = 1.645  # standard errors, for 95% on one side
+DECISIONS_PER_SAMPLE = 5  # more of them say little more: those of one sample go wrong together
 CRITERIA: dict[View, tuple[str, float]] = {
-    "classes": ("top-1 agreement", 0.8),
-    "boxes": ("matched boxes", 0.8),
-    "masks": ("mask overlap", 0.8),
+    "classes": ("top-1 agreement", GOOD_SHARE),
+    "boxes": ("matched boxes", GOOD_SHARE),
+    "masks": ("mask overlap", GOOD_SHARE),
     "embedding": ("embedding cosine", 0.98),
     "image": ("SQNR", 20.0),
     "tensor": ("SQNR", MIN_SQNR_DB),
@@ -196,10 +200,26 @@ def score(
     found = TaskScore(
         view=view, metric=metric, value=value, threshold=threshold, samples=len(reference)
     )
+    if view in ("classes", "boxes", "masks"):
+        decisions = min(total, DECISIONS_PER_SAMPLE * len(reference))
+        found.threshold, found.low = passing_share(decisions), _lower_bound(value, decisions)
     if labels and set(labels) != {None} and view == "classes":
         found.source_accuracy = _accuracy(task, reference, labels)
         found.converted_accuracy = _accuracy(task, results, labels)
     return found
+
+
+def passing_share(decisions: float) -> float:
+    """The least agreement that a good model would show on so many decisions."""
+    error = math.sqrt(GOOD_SHARE * (1 - GOOD_SHARE) / decisions)
+    return max(round(GOOD_SHARE - CONFIDENCE * error, 3), LEAST_SHARE)
+
+
+def _lower_bound(share: float, decisions: float) -> float:
+    """The lower end of Wilson's interval."""
+    weight = CONFIDENCE**2 / decisions
+    spread = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    return max((share + weight / 2 - spread) / (1 + weight), 0)
 
 
 def _accuracy(task: Task, outputs: Sequence[Outputs], labels: Sequence[int | None]) -> float:

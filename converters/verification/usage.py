@@ -34,10 +34,10 @@ def snippet(report: Report) -> str:
     if language(report) == "javascript":
         return _javascript_notes(report, image) + runtime
     feed = "dict(np.load(sys.argv[1]))"
-    parts = ["import numpy as np", runtime, _predict(report)]
+    head = "import numpy as np"
+    parts = [head, runtime.replace(f"{head}\n", ""), _predict(report)]
     if image:
-        parts.insert(0, f"# {ASSUMED}\n" * _is_assumed(report, image) + image.snippet("preprocess"))
-        parts.remove("import numpy as np")
+        parts[0] = f"# {ASSUMED}\n" * _is_assumed(report, image) + image.snippet("preprocess")
         photo = f"{{{image.spec.name!r}: preprocess(sys.argv[1])}}"
         feed = f'{feed} if sys.argv[1].endswith(".npz") else {photo}'
     given = "an image or " * bool(image) + "an .npz of inputs"

@@ -5,6 +5,8 @@ import onnxruntime
 import pytest
 
 import converters
+from benchmarks.planted_faults import rescale
+from converters.verification import pair
 from tests.support import onnx_file, shared
 from tests.verification.test_layers import NET, WEIGHTS
 
@@ -42,6 +44,57 @@ def test_every_layer_of_an_int8_file_is_shown_with_its_range(data, tmp_path):
     assert [layer.node for layer in convolutions] == ["conv1", "conv2", "conv3"]
     assert all(0 < layer.added < 0.1 and layer.quant_range for layer in convolutions)
     assert report.sample_origin == "held_out" and report.first_divergence is None
+
+
+def test_labels_belong_to_the_inputs_where_there_is_no_calibration(data, tmp_path):
+    source, inputs, _ = data
+    np.save(tmp_path / "labels.npy", np.full(60, 99))
+    report = converters.verify(source, source, inputs=inputs, labels=tmp_path / "labels.npy")
+    assert report.task.source_accuracy == report.task.converted_accuracy == 0
+    with pytest.raises(converters.Refusal, match="Labels need samples"):
+        converters.verify(source, source, labels=tmp_path / "labels.npy")
+
+
+FAINT = """g (float[1,3,12,10] x) => (float[1,6,12,10] y) {
+    [main] a = Conv(x, w)  r = Relu(a)  [faint] b = Conv<pads=[1,1,1,1]>(r, v)  t = Relu(b)
+    [fade] c = Conv(t, u)  y = Add(r, c) }"""
+
+
+def test_a_wrong_scale_fails_although_the_outputs_hardly_show_it(data, tmp_path):
+    _, samples, _ = data
+    fade = RNG.normal(0, 0.003, (6, 6, 1, 1)).astype("f")
+    source = onnx_file(tmp_path, FAINT, w=(6, 3, 1, 1), v=(6, 6, 3, 3), u=fade)
+    result = converters.convert(source, out=tmp_path, precision="int8", calibration=samples)
+    assert converters.verify(source, result.model, inputs=samples).verdict == "verified"
+    rescale(result.model, convolution=1, factor=0.5, path=tmp_path / "wrong.tflite")
+    report = converters.verify(source, tmp_path / "wrong.tflite", inputs=samples)
+    assert all(found.passed for found in report.comparisons)
+    assert (report.verdict, report.first_divergence.node) == ("mismatch", "faint")
+
+
+def test_a_changed_weight_that_the_outputs_do_not_show_fails(tmp_path):
+    weights = {"w": (6, 3, 1, 1), "v": np.ones((6, 6, 3, 3), "f")}
+    weights["u"] = RNG.normal(0, 1e-7, (6, 6, 1, 1)).astype("f")
+    source = onnx_file(tmp_path, FAINT, name="source.onnx", **weights)
+    weights["v"][2, 1, 0, 0] = 2
+    result = converters.convert(onnx_file(tmp_path, FAINT, **weights), out=tmp_path)
+    report = converters.verify(source, result.model)
+    assert (report.verdict, report.first_divergence.node) == ("mismatch", "faint")
+
+
+def test_a_large_model_has_one_runtime_loaded_at_a_time(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(pair, "LARGE_BYTES", 0)
+    run, loaded = pair.Pair.run_converted, []
+
+    def watched(self, feed, expected):
+        found = run(self, feed, expected)
+        loaded.append(vars(self.source).keys() & {"_literal", "_default"})
+        return found
+
+    monkeypatch.setattr(pair.Pair, "run_converted", watched)
+    report = converters.convert(data[0], out=tmp_path, layers=True).report
+    assert report.verdict == "verified" and report.layers and report.source.latency_ms
+    assert loaded == [set()] * 5
 
 
 def test_a_missing_gpu_is_said_in_the_reason(data, tmp_path):

@@ -65,7 +65,6 @@ def test_another_tools_file_is_matched_by_value(files):
 
 def test_a_small_memory_budget_gives_the_same_layers(files, monkeypatch):
     whole = panel.layers(**files, options=Options())["layers"]
-    monkeypatch.setattr(matching, "FIRST_BATCH", 1)
     monkeypatch.setattr(matching, "MEMORY_BYTES", 1)
     assert panel.layers(**files, options=Options())["layers"] == whole
 

@@ -58,6 +58,41 @@ def test_a_classifier_is_judged_by_top_1_agreement():
     assert (score.value, score.source_accuracy, score.converted_accuracy) == (0.5, 1, 0.5)
 
 
+def classified(count, changed, size=0.1):
+    """Answers with a close second, which `changed` of the results choose."""
+    reference = [{"y": normal(1, 1000)} for _ in range(count)]
+    for sample in reference:
+        sample["y"][0, :2] = 12, 9
+    results = noisy(reference, size)
+    for sample in results[:changed]:
+        sample["y"][0, :2] = 9, 12
+    return reference, results
+
+
+@pytest.mark.parametrize(
+    ("count", "changed", "passed"),
+    [(20, 3, True), (20, 5, False), (100, 14, True), (100, 17, False), (400, 60, False)],
+)
+def test_more_samples_must_come_closer_to_nine_in_ten(count, changed, passed):
+    assert passes(*classified(count, changed)) == passed
+
+
+def test_a_few_lucky_answers_do_not_excuse_poor_values_but_many_do():
+    assert not passes(*classified(20, 0, size=0.45))
+    assert passes(*classified(100, 0, size=0.45))
+    reference, results = classified(20, 0)
+    assert tasks.score(tasks.suggest(reference, IMAGE), reference, results).low == pytest.approx(
+        0.88, abs=0.005
+    )
+
+
+def test_a_large_common_part_does_not_hide_poor_values():
+    mean = 20 * normal(1, 10)
+    reference = [{"landmarks": mean + normal(1, 10)} for _ in range(20)]
+    assert passes(reference, noisy(reference, 0.2))
+    assert not passes(reference, noisy(reference, 0.7))
+
+
 def test_a_collapsed_model_fails_although_it_picks_the_same_class():
     bias = 4 * normal(1, 1000) + 30 * np.eye(1000)[[7]]
     reference = [{"y": bias + 0.3 * normal(1, 1000)} for _ in range(10)]

@@ -1,8 +1,11 @@
 """The source's own rounding noise excuses a result only where it really explains the error."""
 
 import numpy as np
+import pytest
 
+import converters
 from converters.verification import exact, metrics
+from tests.support import onnx_file
 
 RNG = np.random.default_rng(0)
 REFERENCE = list(RNG.normal(size=(4, 200)).astype("f"))
@@ -43,5 +46,39 @@ def test_chaos_excuses_no_error_far_above_itself():
     assert not judged([0, 5, 0, 0], [0, 0.1, 0, 0]).passed
 
 
-def test_most_samples_must_remain():
-    assert not judged([1, 1, 0, 0], [1, 1, 0, 0]).passed
+def test_chaos_excuses_only_the_slices_that_it_reaches():
+    reference = list(RNG.normal(size=(4, 2, 100)).astype("f"))
+    moved, result = ([x.copy() for x in reference] for _ in range(2))
+    moved[1][0] += 1
+    result[1][1] += 0.5
+    found = metrics.measure("y", reference, result)
+    exact.judge(found, reference, result, lambda amount, draw=0: moved)
+    assert not found.passed
+
+
+CHAOS = """g (float[1,256] x) => (float[1,256] y) {
+    m = ReduceMax<keepdims=0>(x)  wild = Greater(m, limit)  k = Where(wild, big, one)
+    %s  y = Sin(p) }"""
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(2, "verified"), (-9, "not_run")])
+def test_chaotic_samples_are_left_out_only_if_most_remain(verify, tmp_path, limit, verdict):
+    values = RNG.uniform(0.5, 1, (5, 1, 256)).astype("f")
+    values[3] *= 3
+    np.save(tmp_path / "x.npy", values)
+    scalars = {"limit": limit, "big": 1e6, "one": 1, "c": 1.3}
+    graphs = CHAOS % "t = Mul(x, c) p = Mul(t, k)", CHAOS % "t = Mul(c, k) p = Mul(x, t)"
+    weights = {name: np.float32(value) for name, value in scalars.items()}
+    report = verify(*graphs, weights, inputs=tmp_path / "x.npy")
+    assert report.verdict == verdict
+    assert report.samples == (4 if verdict == "verified" else 5)
+
+
+def test_fp16_is_not_blamed_for_a_seeded_sample_that_the_source_cannot_hold(tmp_path):
+    """Of the seeded samples, only the normal one goes above 2."""
+    graph = CHAOS % "t = MatMul(x, w) p = Mul(t, k)"
+    scalars = {"limit": np.float32(2), "big": np.float32(1e3), "one": np.float32(0.1)}
+    source = onnx_file(tmp_path, graph, w=(256, 256), **scalars)
+    report = converters.convert(source, out=tmp_path, precision="fp16").report
+    assert (report.verdict, report.samples) == ("verified", 3)
+    assert any("'seeded 2' was left out" in note for note in report.notes)

@@ -6,6 +6,7 @@ import pytest
 
 import converters
 from converters.formats.onnx.run import OnnxRunner
+from converters.verification import metrics
 from tests.support import onnx_file
 
 RNG = np.random.default_rng(1)
@@ -43,7 +44,11 @@ def test_swapped_outputs_fail_but_another_order_of_the_same_outputs_does_not(ver
     source = graph % tuple("abab")
     report = verify(source, graph % tuple("abba"))
     assert report.verdict == "mismatch" and "values of the source's 'b'" in report.reason
-    assert verify(source, graph % tuple("baab")).verdict == "verified"
+    reordered = verify(source, graph % tuple("baab"))
+    assert (
+        reordered.verdict == "verified" and "['a', 'b'] are at positions [1, 0]" in reordered.reason
+    )
+    assert [(spec.name, spec.position) for spec in reordered.outputs] == [("a", 1), ("b", 0)]
 
 
 def test_state_kept_between_calls_fails(verify, monkeypatch):
@@ -75,6 +80,22 @@ def test_a_mask_constant_does_not_hide_wrong_logits(verify, mask):
     weights = {"k": np.float32(1), "keep": np.arange(40) % 3 == 0, "m": np.float32(mask)}
     assert verify(graph, weights=weights).verdict == "verified"
     assert verify(graph, weights=weights, changed={"k": np.float32(1.01)}).verdict == "mismatch"
+
+
+def test_a_mask_with_scores_added_hides_nothing_and_large_values_are_no_mask():
+    scores = RNG.normal(size=(4, 40)).astype("f")
+    mask = np.float32(-1e4) * (RNG.random((4, 40)) < 0.3)
+    assert metrics.sqnr_db(scores + mask, 2 * scores + mask) == pytest.approx(0, abs=0.1)
+    large = np.float32([[0.5, -2e4], [0.1, -3e4], [0.7, -5e4]])
+    assert metrics.sqnr_db(large, large * [1, 2]) < 1
+
+
+def test_a_mask_of_bytes_does_not_earn_the_rules_for_int8(verify):
+    graph = """g (float[8,8] x) => (float[8,8] y) {
+        keep = Cast<to=1>(mask)  m = Mul(x, keep)  y = Mul(m, k) }"""
+    weights = {"mask": np.tri(8, dtype=np.uint8), "k": np.float32(1)}
+    report = verify(graph, weights=weights, changed={"k": np.float32(1.01)})
+    assert (report.verdict, report.precision) == ("mismatch", "fp32")
 
 
 def test_a_fault_on_negative_values_alone_fails(verify):

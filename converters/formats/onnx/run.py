@@ -58,6 +58,7 @@ class OnnxRunner(Runner):
             if node.op_type != "Constant"
             for name in filter(None, node.output)
         ]
+        self._ops = session.op_types(proto)
         external = any(tensor.external_data for tensor in protos.tensors(proto))
         mended = external or protos.opset(proto) == protos.NEWEST_RUNNABLE_OPSET
         changed = options.cut_inputs or options.cut_outputs or (mended and not stored)
@@ -111,10 +112,16 @@ class OnnxRunner(Runner):
         durations: dict[tuple[str, str], list[float]] = {}
         for event in events:
             if event["name"].endswith(suffix):
-                key = event["name"].removesuffix(suffix), event["args"]["op_name"]
+                name = event["name"].removesuffix(suffix).removesuffix("_nchwc")
+                key = name, event["args"]["op_name"]
                 durations.setdefault(key, []).append(event["dur"] / 1000)
         # A node inside a loop runs many times in each call.
         return [(*key, float(np.median(ms)) * len(ms) / calls) for key, ms in durations.items()]
+
+    def release(self) -> None:
+        self._traced = None
+        for started in ("_default", "_literal"):
+            vars(self).pop(started, None)
 
     @cached_property
     def _default(self) -> ort.InferenceSession:
@@ -124,11 +131,13 @@ class OnnxRunner(Runner):
 
     @cached_property
     def _literal(self) -> ort.InferenceSession:
-        return session.start_literal(self._read())
+        return session.start(self._model(), session.literal_settings(self._ops))
 
     def _start(self, settings: ort.SessionOptions | None) -> ort.InferenceSession:
-        model = self._path if self._by_path else self._read()
-        return session.start(model, settings, cuda=self._cuda)
+        return session.start(self._model(), settings, cuda=self._cuda)
+
+    def _model(self) -> Hub | Path:
+        return self._path if self._by_path else self._read()
 
     def _read(self) -> Hub:
         """Parsed anew for each session, so that no copy of the weights stays in memory."""

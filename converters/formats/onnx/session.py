@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+import onnx
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
@@ -28,7 +29,9 @@ _INTEGER_PRODUCTS = {"QLinearConv", "QLinearMatMul", "QGemm", "ConvInteger", "Ma
 def cause(error: Exception) -> str:
     """The runtime's message, without its status code and its place in the source."""
     noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ [^(]*\([^)]*\)( const)? "
-    return " ".join(re.sub(noise, "", str(error)).split()).rstrip(".")[:1000]
+    text = " ".join(re.sub(noise, "", str(error)).split())
+    node = r"Non-zero status code returned while running (\S+) node\. Name:('.*?') Status Message: "
+    return re.sub(rf"{node}(.*? was false\. (?=\S))?", r"\1 node \2: ", text).rstrip(".")[:1000]
 
 
 def start(
@@ -49,17 +52,22 @@ def start(
 
 
 def start_literal(hub: Hub) -> ort.InferenceSession:
-    """A session that computes each node as it is written.
+    """A session that computes each node as it is written."""
+    return start(hub, literal_settings(op_types(hub.proto)))
 
-    The runtime's rewrites can change results: it fuses Q/DQ into integer kernels, for one.
-    """
+
+def op_types(proto: onnx.ModelProto) -> set[str]:
+    return {node.op_type for body, _ in protos.bodies(proto) for node in body.node}
+
+
+def literal_settings(ops: set[str]) -> ort.SessionOptions:
+    """The runtime's rewrites can change results: it fuses Q/DQ into integer kernels, for one."""
     settings = ort.SessionOptions()
     settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    ops = {node.op_type for body, _ in protos.bodies(hub.proto) for node in body.node}
     if ops & _INTEGER_PRODUCTS:
         # Without VNNI, x86 integer kernels saturate. The cure is a rewrite of the second level.
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         settings.add_session_config_entry("session.x64quantprecision", "1")
         settings.add_session_config_entry("session.disable_quant_qdq", "1")
         settings.add_session_config_entry("optimization.disable_specified_optimizers", "Pad_Fusion")
-    return start(hub, settings)
+    return settings

@@ -86,6 +86,10 @@ class OpenVinoRunner(Runner):
                     times.setdefault((layer.node_name, layer.node_type), []).append(milliseconds)
         return [(*layer, statistics.median(calls)) for layer, calls in times.items()]
 
+    def release(self) -> None:
+        self._traced = None
+        vars(self).pop("_default", None)
+
     @cached_property
     def _default(self) -> ov.InferRequest:
         return self._request(self._ir.model, self._plugin, {})

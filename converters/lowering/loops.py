@@ -15,9 +15,12 @@ from converters.lowering.context import Lowering
 from converters.lowering.runtime import item
 
 MAX_UNROLLED = 128  # trips; an unrolled loop runs as one piece in the targets' fast kernels
+_CHUNK = 32  # trips of the inner loop, in `repeat_over`
 
 # (builder, trip number, state) -> (next state, one row of each stacked output)
 Step = Callable[[Lowering, Value, list[Any]], tuple[list[Any], list[Value]]]
+# The same, given this trip's row of each sequence in place of its number.
+RowStep = Callable[[Lowering, list[Value], list[Any]], tuple[list[Any], list[Value]]]
 
 
 def stack(b: Builder, rows: Sequence[Value], axis: int = 0) -> Value:
@@ -37,10 +40,55 @@ def repeat(
     return state, [stack(b, column) for column in zip(*rows, strict=True)]
 
 
-def repeat_while(
-    b: Lowering, trips: Dim | Value, state: list[Value], step: Step, until_false: bool
+def repeat_over(
+    b: Lowering, sequences: Sequence[Value], state: list[Value], step: RowStep
 ) -> tuple[list[Value], list[Value]]:
-    """As a While. With `until_false`, it also stops once the first state is false."""
+    """One trip for each row of the sequences. The sizes of the state must not change.
+
+    Runtimes copy all that a While reads and writes on every trip, which makes a long one slow. So
+    there is a loop over chunks, and inside it one that sees only a chunk's rows.
+    """
+
+    def over(tables: Sequence[Value]) -> Step:
+        return lambda b, trip, state: step(b, [_row(b, x, trip) for x in tables], state)
+
+    length = sequences[0].shape[0]
+    if isinstance(length, int) and length <= MAX_UNROLLED:
+        return repeat(b, length, state, over(sequences))
+
+    def chunk(b: Lowering, trip: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
+        first = b.Mul(trip, _CHUNK)
+        places = b.Min(b.Add(b.arange(_CHUNK), first), length - 1)
+        parts = [b.Gather(x, places, axis=0) for x in sequences]
+        trips = b.Min(b.Sub(length, first), _CHUNK)
+        return repeat_while(b, trips, state, over(parts), until_false=False, room=_CHUNK)
+
+    chunks = (length + _CHUNK - 1) // _CHUNK
+    state, stacked = repeat_while(b, chunks, state, chunk, until_false=False, room=chunks)
+    rows = (b.Reshape(y, [chunks * _CHUNK, *y.shape[2:]]) for y in stacked)
+    return state, [b.Gather(y, b.arange(length), axis=0) for y in rows]
+
+
+def _row(b: Builder, x: Value, at: Value) -> Value:
+    if at.const is None:
+        return b.Gather(x, at, axis=0)
+    size = int(x.shape[1])  # with two axes merged, a row is a slice that needs no reshape
+    merged = b.Reshape(x, [x.shape[0] * size, *x.shape[2:]])
+    return b.slice(merged, 0, int(at.const) * size, (int(at.const) + 1) * size)
+
+
+def repeat_while(
+    b: Lowering,
+    trips: Dim | Value,
+    state: list[Value],
+    step: Step,
+    until_false: bool,
+    room: Dim | None = None,
+) -> tuple[list[Value], list[Value]]:
+    """As a While. With `until_false`, it also stops once the first state is false.
+
+    With `room`, each stacked output has that many rows, and zeros in those beyond the last trip.
+    """
     if not all(isinstance(value, Value) for value in state):
         raise Unsupported("it changes a sequence, and its trip count is only known at run time")
     limit, count = b.scalar(trips), len(state)
@@ -50,7 +98,10 @@ def repeat_while(
     steady = all(old.shape == new.shape for old, new in zip(state, after, strict=True))
     in_place = steady and not until_false and all(b.knows(row.shape) for row in rows)
     if in_place:
-        stores = [b.full([b.Max(limit, 0), *row.shape], 0, row.dtype) for row in rows]
+        length = b.Max(limit, 0) if room is None else room
+        stores = [b.full([length, *row.shape], 0, row.dtype) for row in rows]
+    elif room is not None:
+        raise Unsupported("the size of its state is not fixed")
     else:
         shapes = [[size if isinstance(size, int) else 0 for size in row.shape] for row in rows]
         stores = [b.const([], row.dtype) for row in rows] + [b.sizes([0, *s]) for s in shapes]

@@ -12,9 +12,9 @@ from converters.core.graph import Value
 from converters.core.ops import END, FLOAT, INT64, elements
 from converters.errors import Unsupported
 from converters.lowering.context import Lowering
-from converters.lowering.loops import repeat
+from converters.lowering.loops import repeat_over
 from converters.lowering.reductions import flip
-from converters.lowering.registry import one_of, op
+from converters.lowering.registry import MICROSOFT, one_of, op
 
 Activation = Callable[[Lowering, Value], Value]
 # (builder, this step's projected input, state, activations) -> the next state, hidden part first.
@@ -73,7 +73,11 @@ def _recurrent(
     x = b.Transpose(x, perm=batch_first)
     steps, batch, _ = x.shape
     zeros = b.full([len(backward), batch, hidden], 0, FLOAT)
-    state = [b.Transpose(value, perm=batch_first) if value else zeros for value in initial]
+    # Each input's batch may have its own symbol, but the source fails unless they are equal.
+    state = [
+        b.Reshape(b.Transpose(value, perm=batch_first), zeros.shape) if value else zeros
+        for value in initial
+    ]
 
     def in_time(values: Sequence[Value]) -> Value:
         """[step, direction, ...], with each direction in the order that it runs."""
@@ -88,30 +92,21 @@ def _recurrent(
     for index in range(len(backward)):
         share = b.call("MatMul", x, b.Transpose(of_direction(w, index), perm=[1, 0]))
         projected.append(b.Add(share, of_direction(bias, index)) if bias else share)
-    inputs, active = in_time(projected), None
+    sequences = [in_time(projected)]
     if lengths and not (lengths.is_static and set(elements(lengths)) == {steps}):
-        running = b.Less(
-            b.unsqueeze(b.arange(steps), 1, 2), b.unsqueeze(b.Cast(lengths, to=INT64), 1)
-        )
-        active = in_time([running] * len(backward))
-    merged = b.Reshape(inputs, [steps * len(backward), *inputs.shape[2:]])
+        ends = b.Reshape(b.Cast(lengths, to=INT64), [batch, 1])
+        running = b.Less(b.unsqueeze(b.arange(steps), 1, 2), ends)
+        sequences.append(in_time([running] * len(backward)))
 
-    def step(b: Lowering, trip: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
-        if trip.const is None:
-            share = b.Gather(inputs, trip, axis=0)
-        else:
-            share = b.slice(
-                merged, 0, int(trip.const) * len(backward), (int(trip.const) + 1) * len(backward)
-            )
+    def step(b: Lowering, rows: list[Value], state: list[Value]) -> tuple[list[Value], list[Value]]:
+        share, *active = rows
         after = cell(b, share, state, activations)
         if not active:
             return after, after[:1]
-        on = b.Gather(active, trip, axis=0)
-        return [b.Where(on, *pair) for pair in zip(after, state, strict=True)], [
-            b.Where(on, after[0], 0)
-        ]
+        kept = [b.Where(*active, *pair) for pair in zip(after, state, strict=True)]
+        return kept, [b.Where(*active, after[0], 0)]
 
-    state, (hiddens,) = repeat(b, steps, state, step)
+    state, (hiddens,) = repeat_over(b, sequences, state, step)
     y = in_time([of_direction(hiddens, index, axis=1) for index in range(len(backward))])
     y = b.Transpose(y, perm=[2, 0, 1, 3]) if attrs.layout else y
     return y, *(b.Transpose(value, perm=batch_first) for value in state)
@@ -267,3 +262,36 @@ def lstm(
         size,
         attrs,
     )
+
+
+@op("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(
+    b: Lowering,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    initial_h: Value | None,
+    initial_c: Value | None,
+    peepholes: Value | None,
+    *parameters: Value,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    input_forget: int = 0,
+) -> tuple[Value, ...]:
+    """As a float LSTM. The weights come transposed, with a scale per direction or per gate row."""
+
+    def real(stored: Value, scale: Value, zero: Value) -> Value:
+        scale, zero = (b.Reshape(b.Cast(v, to=FLOAT), [v.shape[0], -1, 1]) for v in (scale, zero))
+        return b.Mul(b.Sub(b.Cast(b.Transpose(stored, perm=[0, 2, 1]), to=FLOAT), zero), scale)
+
+    return lstm(
+        b, x, real(w, *parameters[:2]), real(r, *parameters[2:]), bias, lengths, initial_h,
+        initial_c, peepholes, activation_alpha=activation_alpha, activation_beta=activation_beta,
+        activations=activations, clip=clip, direction=direction, input_forget=input_forget,
+    )  # fmt: skip

@@ -2,6 +2,8 @@
 
 from converters.core.graph import Graph
 from converters.passes.affine import fold_affine_ops
+from converters.passes.attention import simplify_softmax_guards
+from converters.passes.broadcasts import broadcast_implicitly
 from converters.passes.dynamic_quantization import recognise_dynamic_quantization
 from converters.passes.image_ports import choose_port_layouts
 from converters.passes.layout import minimise_transposes, use_channels_last
@@ -12,6 +14,8 @@ from converters.passes.views import merge_views
 
 SIMPLIFY = (
     recognise_dynamic_quantization,  # while its scales are still where the source put them
+    broadcast_implicitly,
+    simplify_softmax_guards,
     recognise_activations,  # before their constants are folded into the layer in front
     fold_affine_ops,
     fuse_pad_into_conv,

@@ -17,16 +17,7 @@ _DEPTH = 6  # of the expressions searched; it keeps long chains of products line
 
 
 def recognise_activations(graph: Graph) -> bool:
-    return rewrite(
-        graph,
-        {
-            "Where": _needless_guard,
-            "Mul": _gated,
-            "Div": _divide_by_root,
-            "Max": _bounded,
-            "Min": _bounded,
-        },
-    )
+    return rewrite(graph, {"Mul": _gated, "Div": _divide_by_root, "Max": _bounded, "Min": _bounded})
 
 
 def scalar(x: Value) -> float | None:
@@ -108,24 +99,6 @@ def _bounded(b: Rewriter, node: Node) -> Value | None:
                     x, low, high = inner.inputs[0], max(low, bounds[0]), min(high, bounds[1])
             return b.Clip(x, min=low, max=high)
     return None
-
-
-def _needless_guard(b: Rewriter, node: Node) -> Value | None:
-    """Exporters zero the NaNs that a softmax gives for a fully masked row, even with no mask."""
-    negation, y = node.inputs[0].made_by("Not"), node.inputs[2]
-    test, softmax = negation and negation.inputs[0].made_by("Equal"), y.made_by("Softmax")
-    if not test or not softmax or test.inputs != [y, y] or y.shape != node.output.shape:
-        return None
-    return y if _is_unmasked(softmax.inputs[0]) else None
-
-
-def _is_unmasked(x: Value, depth: int = _DEPTH) -> bool:
-    if x.const is not None:
-        return bool(np.abs(x.const).max(initial=0) < 1e30)
-    if depth and (node := x.made_by("Add", "Mul", "Reshape")):
-        operands = node.inputs[:1] if node.op == "Reshape" else node.inputs
-        return all(_is_unmasked(operand, depth - 1) for operand in operands)
-    return x.made_by("MatMul") is not None
 
 
 def clip_bounds(node: Node) -> tuple[float, float]:

@@ -99,7 +99,22 @@ def test_bidirectional_layers_with_lengths(tmp_path, node, shape):
     text = f"""g (float[{shape}] x, int32[N] lengths) => (float[] y, float[] h) {{
         y, h = {node} hidden_size=4, direction="bidirectional">(x, w, r, b, lengths) }}"""
     model = onnx_model(text, w=(2, rows, 3), r=(2, rows, 4), b=(2, 2 * rows))
-    check(tmp_path, model, {"x": (5, 2, 3), "lengths": [5, 3]})
+    longer = [{"x": (steps, 3, 3), "lengths": [steps, 31, 1]} for steps in (32, 70) if "T" in shape]
+    check(tmp_path, model, {"x": (5, 2, 3), "lengths": [5, 3]}, *longer)
+
+
+@pytest.mark.parametrize("scales", [(2,), (2, 16)])
+def test_a_dynamically_quantized_lstm_computes_in_float(tmp_path, scales):
+    rng = np.random.default_rng(0)
+    weights = {
+        "w": rng.integers(-60, 60, (2, 3, 16), np.int8),
+        "r": rng.integers(-60, 60, (2, 4, 16), np.int8),
+        "step": rng.uniform(0.002, 0.01, scales).astype("f"),
+        "zero": np.zeros(scales, np.int8),
+    }
+    text = """g (float[5,2,3] x) => (float[] y) { y = com.microsoft.DynamicQuantizeLSTM
+        <hidden_size=4, direction="bidirectional">(x, w, r, b, , , , , step, zero, step, zero) }"""
+    check(tmp_path, onnx_model(text, b=(2, 32), **weights), tolerance=0.02)  # the source's rounding
 
 
 def test_two_streamed_chunks_equal_one_long_run(tmp_path):
@@ -116,5 +131,5 @@ def test_two_streamed_chunks_equal_one_long_run(tmp_path):
 def test_a_long_recurrence_is_a_loop(tmp_path):
     text = "g (float[300,1,3] x) => (float[] y) { y = GRU<hidden_size=4>(x, w, r) }"
     counts = operators(check(tmp_path, onnx_model(text, w=(1, 12, 3), r=(1, 12, 4))).model)
-    assert counts["WHILE"] == 1
-    assert counts.total() < 60
+    assert counts["WHILE"] == 2  # over chunks, and over a chunk's steps
+    assert counts.total() < 90

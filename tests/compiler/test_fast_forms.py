@@ -89,10 +89,95 @@ def test_operators_that_xnnpack_lacks_are_avoided(tmp_path, node, slow):
     assert slow not in counts
 
 
-@pytest.mark.parametrize(("mask", "guarded"), [(0.5, False), (-np.inf, True)])
-def test_a_guard_against_nan_stays_only_behind_a_mask(tmp_path, mask, guarded):
-    body = "p = MatMul(x, x) m = Add(p, mask) s = Softmax(m) bad = IsNaN(s) y = Where(bad, zero, s)"
-    counts = converted(
-        tmp_path, "2,4,4", body, mask=np.array([0, mask, 0, 0], "f"), zero=np.float32(0)
+GUARDED = "p = MatMul(x, x) m = Add(p, mask) s = Softmax(m) n = IsNaN(s) y = Where(n, zero, s)"
+
+
+@pytest.mark.parametrize("hidden", [0.5, np.finfo("f").min, -np.inf])
+def test_a_guard_against_nan_is_worked_out_from_the_mask(tmp_path, hidden):
+    text = f"""g (float[N,3,4,4] x, bool[N,1,4,4] seen) => (float[] y) {{
+        mask = Where(seen, zero, hidden) {GUARDED} }}"""
+    model = onnx_model(text, zero=np.float32(0), hidden=np.float32(hidden))
+    seen = np.tri(4, k=-1, dtype=bool)[None, None]  # its first row sees nothing
+    assert "LOGICAL_NOT" not in operators(
+        check(tmp_path, model, {"x": (1, 3, 4, 4), "seen": seen}).model
     )
-    assert ("SELECT_V2" in counts) == guarded
+
+
+def test_a_guard_against_nan_stays_behind_an_unknown_mask(tmp_path):
+    text = f"g (float[4,4] x, float[4,4] mask) => (float[] y) {{ {GUARDED} }}"
+    mask = np.where(np.tri(4, k=-1), 0, -np.inf)
+    check(tmp_path, onnx_model(text, zero=np.float32(0)), {"mask": mask})
+
+
+@pytest.mark.parametrize(
+    ("shape", "attrs", "bands"),
+    [
+        *((f"1,48,{rows},21", "pads=[1,1,1,1]", 6) for rows in (20, 21, 22, 23)),
+        ("N,48,25,22", "pads=[0,2,3,0], dilations=[1,2]", 6),
+        ("2,48,20,21", 'auto_pad="SAME_UPPER", strides=[1,2]', 6),
+        ("1,48,20,20", "pads=[1,1,1,1], strides=[2,1]", 1),
+        ("1,48,H,20", "pads=[1,1,1,1]", 1),
+    ],
+)
+def test_wide_convolutions_filter_minimally(tmp_path, shape, attrs, bands):
+    sizes = {"N": [(2, 48, 25, 22)], "H": [(1, 48, 9, 20)]}
+    feeds = [size for label, given in sizes.items() if label in shape for size in given]
+    body = f"c = Conv<{attrs}>(x, w, b) r = Relu(c) y = Conv(r, rest)"
+    weights = {"w": (40, 48, 3, 3), "b": (40,), "rest": (3500, 40, 1, 1)}
+    counts = converted(tmp_path, shape, body, feeds, **weights)
+    assert counts["CONV_2D"] == bands + 1
+    assert not counts.keys() & {"TRANSPOSE", "RELU"}
+
+
+def test_minimal_filtering_adds_an_eighth_to_the_weights_at_most(tmp_path):
+    body = " ".join(f"c{i + 1} = Conv<pads=[1,1,1,1]>(c{i}, w{i})" for i in range(12))
+    weights = {f"w{i}": np.full((64, 64, 3, 3), (i + 1) / 4000, "f") for i in range(12)}
+    model = onnx_model(f"g (float[1,64,20,20] c0) => (float[] c12) {{ {body} }}", **weights)
+    size = check(tmp_path, model, tolerance=1e-4).model.stat().st_size
+    assert 1.05 < size / model.ByteSize() < 1.16
+
+
+@pytest.mark.parametrize("shape", ["2,3,4,5", "N,3,H,W"])
+@pytest.mark.parametrize(
+    ("kernel", "attrs"),
+    [
+        ((2, 2), "strides=[2,2]"),
+        ((4, 4), "strides=[2,2], pads=[1,1,1,1]"),
+        ((3, 3), "strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]"),
+        ((3, 7), "strides=[2,3], pads=[0,2,1,0]"),
+        ((1, 16), "strides=[1,8], pads=[0,4,0,4]"),
+    ],
+)
+def test_transposed_convolutions_become_plain_ones(tmp_path, shape, kernel, attrs):
+    sizes = [(2, 3, 4, 5), (1, 3, 1, 2)] * ("N" in shape)
+    body = f"t = ConvTranspose<{attrs}>(x, w, b) y = Relu(t)"
+    counts = converted(tmp_path, shape, body, sizes, w=(3, 4, *kernel), b=(4,))
+    assert not counts.keys() & {"TRANSPOSE_CONV", "TRANSPOSE"}
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_channels_are_mixed_before_an_image_is_enlarged(tmp_path, mode):
+    text = f"""g (float[1,6,3,4] x, float[1,2,6,8] z) => (float[] y) {{
+        up = Resize<mode="{mode}">(x, , scales) j = Concat<axis=1>(z, up, z) y = Conv(j, w, b) }}"""
+    model = onnx_model(text, w=(5, 10, 1, 1), b=(5,), scales=np.array([1, 1, 2, 2], "f"))
+    assert operators(check(tmp_path, model).model)["CONV_2D"] == 2
+
+
+def test_long_attention_goes_head_by_head(tmp_path):
+    body = (
+        "k = Transpose<perm=[0,1,3,2]>(x) p = MatMul(x, k) m = Add(mask, p) s = Softmax(m) "
+        "y = MatMul(s, x)"
+    )
+    counts = converted(tmp_path, "N,3,730,2", body, [(2, 3, 730, 2)], mask=(730,))
+    assert counts["SOFTMAX"] == 3
+
+
+@pytest.mark.parametrize("shape", ["3,4", "N,W"])
+@pytest.mark.parametrize(
+    ("use", "copies"), [("y = Div(x, e)", 0), ("a = Mul(e, two) y = Concat<axis=0>(x, a)", 1)]
+)
+def test_an_expand_is_a_tile_or_left_to_broadcasting(tmp_path, shape, use, copies):
+    body = f"m = ReduceMax(x, last) s = Shape(x) e = Expand(m, s) {use}"
+    sizes = [(3, 4), (1, 1)] * ("N" in shape)
+    counts = converted(tmp_path, shape, body, sizes, last=np.array([1]), two=np.float32(2))
+    assert (counts["TILE"], counts["BROADCAST_TO"]) == (copies, 0)

@@ -15,6 +15,7 @@ import numpy as np
 from ai_edge_litert.schema_py_generated import TensorType
 
 from converters.core.builder import Builder
+from converters.core.dims import Dim
 from converters.core.evaluate import along
 from converters.core.graph import Graph, Node, Value
 from converters.core.ops import END, FLOAT, INT32, INT64
@@ -155,6 +156,16 @@ def _slice(b: Builder, node: Node) -> None:
     return become(node, "STRIDED_SLICE", [x, *bounds], beginMask=whole, endMask=whole)
 
 
+def _expand(b: Builder, node: Node) -> None:
+    """TILE copies whole runs. BROADCAST_TO works out each element's place, many times slower."""
+    x, shape = node.inputs
+    repeats: list[Dim | Value] = []
+    for axis, (old, new) in enumerate(zip(x.shape, node.output.shape, strict=True)):
+        wanted = b.slice(shape, 0, axis, axis + 1)
+        repeats.append(1 if old == new else b.Where(b.Equal(b.sizes([old]), 1), wanted, 1))
+    become(node, "TILE", [x, int32(b, repeats)])
+
+
 def _pad(b: Builder, node: Node) -> None:
     x, pads = node.inputs[0], b.const(node.attrs["pads"], INT32)
     if node.attrs["mode"] == "reflect":
@@ -233,9 +244,6 @@ _OPERATORS: dict[str, Callable[[Any, Node], Any]] = {
     "Softmax": lambda b, node: become(node, "SOFTMAX", beta=1.0),
     "LogSoftmax": lambda b, node: become(node, "LOG_SOFTMAX"),
     "Reshape": lambda b, node: become(node, "RESHAPE", [node.inputs[0], int32(b, node.inputs[1])]),
-    "Expand": lambda b, node: become(
-        node, "BROADCAST_TO", [node.inputs[0], int32(b, node.inputs[1])]
-    ),
     "Shape": lambda b, node: become(
         node, "SHAPE", outType=getattr(TensorType, node.output.dtype.name.upper())
     ),
@@ -254,6 +262,7 @@ _OPERATORS: dict[str, Callable[[Any, Node], Any]] = {
         node, "WHILE", condSubgraphIndex=node.attrs["cond"], bodySubgraphIndex=node.attrs["body"]
     ),
     "Clip": _clip,
+    "Expand": _expand,
     "PRelu": _prelu,
     "Cast": _cast,
     "TopK": _top_k,

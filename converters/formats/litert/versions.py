@@ -32,6 +32,7 @@ BY_TYPE: dict[str, dict[str, int]] = {
     "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3},
     "QUANTIZE": {"int16": 2},
     "BROADCAST_TO": {"int8": 3, "int16": 3},
+    "TILE": {"int8": 3},
     "RANGE": {"int64": 2},
     "SIGN": {"int32": 2},
     "GELU": {"int8": 2, "uint8": 2},

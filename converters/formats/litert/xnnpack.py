@@ -16,9 +16,12 @@ from converters.core.ops import END, FLOAT, with_size
 from converters.core.rewrite import Rewriter, Rule, rewrite
 from converters.formats.litert.emit import FUSED, FUSING
 from converters.passes.activations import fuse_activations
+from converters.passes.attention import attend_head_by_head
 from converters.passes.channel_routes import fold_channel_routes
 from converters.passes.expand import expand_ops
 from converters.passes.padding import like, needs_explicit_padding
+from converters.passes.upsampling import convolve_before_enlarging
+from converters.passes.winograd import filter_minimally
 
 _DEPTHWISE_TAPS = 25  # larger kernels fall back to a general routine that is ten times slower
 _THIN = 32  # channels; from here on, the builtin nearest resize copies runs that are long enough
@@ -38,10 +41,13 @@ def before_layout(graph: Graph) -> None:
 def after_layout(graph: Graph) -> None:
     expand_ops(graph, ["LogSoftmax"])
     _guard(graph)
+    convolve_before_enlarging(graph)
+    attend_head_by_head(graph)
     widened: dict[str, Rule] = dict.fromkeys(("Add", "Sub", "Mul", "Div"), _widen_rows)
     rewrite(graph, {"Pad": _pad_by_joining, "Resize": _repeat_by_joining, **widened})
     fuse_activations(graph, FUSED, FUSING)
     fold_channel_routes(graph)
+    filter_minimally(graph)  # last, since it hides convolutions from the steps above
 
 
 def pad_pools(graph: Graph) -> None:

@@ -34,7 +34,7 @@ GPU = Profile(
     why_not_others="it has no kernels for 16-bit integers or 4-bit weights",
     max_rank=4,
     substitutes=_names("""
-        Gather LogSoftmax GATHER BROADCAST_TO SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD SELECT_V2
+        Gather LogSoftmax GATHER SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD SELECT_V2
     """),
     ops=_names("""
         ABS ADD ATAN2 AVERAGE_POOL_2D BATCH_MATMUL CAST CEIL CONCATENATION CONV_2D COS CUMSUM
@@ -55,7 +55,7 @@ MICRO = Profile(
     precisions=("fp32", "int8", "int16x8"),
     why_not_others="it cannot mix float activations with compressed weights",
     max_rank=4,
-    substitutes=_names("Gather Gelu Erf Atan Pow Sign RELU_N1_TO_1 CONCATENATION"),
+    substitutes=_names("Gather Gelu Erf Atan Pow Sign RELU_N1_TO_1 CONCATENATION TILE"),
     ops=_names("""
         ABS ADD ADD_N ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_ARGS
         BROADCAST_TO CAST CEIL CONCATENATION CONV_2D COS CUMSUM DEPTHWISE_CONV_2D DEPTH_TO_SPACE
@@ -76,7 +76,7 @@ ETHOS_U = Profile(
     precisions=("int8", "int16x8"),
     why_not_others="it computes in integers only",
     max_rank=4,
-    substitutes=_names("Gather Pow Neg Div PADV2"),
+    substitutes=_names("Gather Pow Neg Div PADV2 TILE"),
 )
 
 EDGE_TPU = Profile(

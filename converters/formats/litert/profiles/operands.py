@@ -102,9 +102,10 @@ def _gather_by_vector(b: Rewriter, node: Node) -> Value | None:
     return _reshape(b, operator(b, "GATHER", inputs, flat, axis=axis), y.shape)
 
 
-def _broadcast_as_tile(b: Rewriter, node: Node) -> Value | None:
+def _tile_as_broadcast(b: Rewriter, node: Node) -> Value | None:
+    """TFLite Micro has no TILE, and ours only ever repeat an axis of size 1."""
     x, y = node.inputs[0], node.output
-    return _tile(b, x, y) if y.is_static and x.rank == y.rank else None
+    return operator(b, "BROADCAST_TO", [x, b.const(y.shape, INT32)], y) if y.is_static else None
 
 
 def _tile(b: Builder, x: Value, y: Value) -> Value:
@@ -180,6 +181,6 @@ _RULES: dict[str, Rule | list[Rule]] = {
     "HARD_SWISH": _hard_swish_as_product,
     "SELECT_V2": _select_without_broadcast,
     "GATHER": _gather_by_vector,
-    "BROADCAST_TO": _broadcast_as_tile,
+    "TILE": _tile_as_broadcast,
     "RELU_N1_TO_1": _unit_clip,
 }

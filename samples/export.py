@@ -28,9 +28,13 @@ class Exporter:
         self.last = made[0]
         return made[0] if len(made) == 1 else made
 
-    def add_layers(self, model: Any) -> None:
-        for layer in model.layers:
+    def add_layers(self, chain: list[Any]) -> None:
+        for layer in chain:
             self._add_layer(layer, layer.get_weights(), self.last)
+
+    def enlarge(self, x: str, factor: int, outputs: int | str = 1) -> Any:
+        scales = np.array([1, 1, factor, factor], np.float32)
+        return self.add("Resize", x, "", scales, mode="linear", outputs=outputs)
 
     def model(self, source: str, shape: list[Any], result: list[Any]) -> onnx.ModelProto:
         first = helper.make_tensor_value_info(source, onnx.TensorProto.FLOAT, shape)
@@ -62,6 +66,8 @@ class Exporter:
                 self.add("PRelu", x, np.moveaxis(weights[0], -1, 0))
             case "MaxPooling2D":
                 self.add("MaxPool", x, kernel_shape=layer.pool_size, strides=layer.strides)
+            case "UpSampling2D":
+                self.enlarge(x, layer.size[0])
             case "GlobalAveragePooling2D":
                 self.add("Flatten", self.add("GlobalAveragePool", x))
             case "Flatten":  # x.view(x.size(0), -1)

@@ -1,6 +1,6 @@
 """Train the samples and write them beside this file: `python -m samples.make`.
 
-It needs the `tensorflow` and `dev` extras, and about a minute on two cores.
+It needs the `tensorflow` and `dev` extras, and a few minutes on two cores.
 """
 
 import io
@@ -28,7 +28,7 @@ def make_shapes(folder: Path) -> dict[str, Any]:
     model = _train([*body, head], pictures.scenes(1500, 0), _detection_loss, epochs=10)
 
     net = Exporter("image")
-    net.add_layers(model)
+    net.add_layers(model.layers)
     rows = net.add("Reshape", net.last, np.array([1, 4 + classes, -1]))
     offsets, halves, logits = net.add("Split", rows, np.array([2, 2, classes]), outputs=3, axis=1)
     grid = np.stack(np.meshgrid(np.arange(cells), np.arange(cells))).reshape(1, 2, -1) + 0.5
@@ -57,7 +57,7 @@ def make_digits(folder: Path) -> dict[str, Any]:
     print(f"digits: {np.mean(guesses == classes[:kept]):.1%} right on {kept} unseen images")
 
     net = Exporter("image")
-    net.add_layers(model)
+    net.add_layers(model.layers)
     net.add("Softmax", net.last, outputs="probabilities")
     proto = net.model("image", [1, 1, 32, 32], [1, 10])
     names = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -81,7 +81,7 @@ def make_faces(folder: Path) -> dict[str, Any]:
     model = _train(chain, pictures.faces(1500, 0), loss, epochs=5, low=-1)
 
     net = Exporter("face")
-    net.add_layers(model)
+    net.add_layers(model.layers)
     net.add("Sigmoid", net.last, outputs="attributes")
     proto = net.model("face", ["batch", 3, 64, 64], ["batch", len(pictures.ATTRIBUTES)])
     _save(folder, proto, pictures.faces(48, 1)[0], pictures.ATTRIBUTES)
@@ -91,6 +91,68 @@ def make_faces(folder: Path) -> dict[str, Any]:
         "dynamic batch and a flatten by shape arithmetic.",
         "options": {"preset": "signed"},
     }
+
+
+def make_regions(folder: Path) -> dict[str, Any]:
+    side, classes = pictures.SCENE, ("background", *pictures.SHAPES)
+    stages = ((8, 2), (16, 2), (32, 2), (32, 1), (32, 1))
+    chain = [layer for width, stride in stages for layer in _conv(width, stride, layers.ReLU())]
+    chain += [_enlarge(2), *_conv(16, 1, layers.ReLU()), layers.Conv2D(len(classes), 1)]
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model = _train([*chain, _enlarge(4)], pictures.masked_scenes(1000, 0), loss, epochs=8)
+
+    net = Exporter("image")
+    net.add_layers(model.layers)
+    net.add("Softmax", net.last, axis=1, outputs="masks")
+    proto = net.model("image", [1, 3, side, side], [1, len(classes), side, side])
+    _save(folder, proto, pictures.masked_scenes(48, 2)[0], classes)
+    return {
+        "title": "Shape segmenter",
+        "summary": "Gives each pixel a class. Its decoder enlarges with bilinear resizes.",
+        "options": {"preset": "unit"},
+    }
+
+
+def make_upscaler(folder: Path) -> dict[str, Any]:
+    chain = [*_conv(24, 1, layers.ReLU()), *_conv(24, 1, layers.ReLU()), _enlarge(2)]
+    chain += [*_conv(12, 1, layers.ReLU()), layers.Conv2D(3, 1, kernel_initializer="zeros")]
+    model = _train(chain, pictures.small_faces(800, 0), keras.losses.Huber(0.02), epochs=20)
+
+    net = Exporter("image")
+    net.add_layers(model.layers)
+    sharp = net.add("Add", net.last, net.enlarge("image", 2))
+    net.add("Clip", sharp, np.float32(0), np.float32(1), outputs="enlarged")
+    proto = net.model("image", [1, 3, 32, 32], [1, 3, 64, 64])
+    _save(folder, proto, pictures.small_faces(48, 2)[0])
+    return {
+        "title": "Face upscaler",
+        "summary": "Doubles the size of a drawn face, and restores its edges.",
+        "options": {"preset": "unit"},
+    }
+
+
+def make_likeness(folder: Path) -> dict[str, Any]:
+    width, (images, attributes) = 32, pictures.faces(1500, 0)
+    kinds = attributes @ 2 ** np.arange(len(pictures.ATTRIBUTES))
+    chain = [layer for size in (8, 16, 32, 32) for layer in _conv(size, 2, layers.ReLU())]
+    chain += [layers.GlobalAveragePooling2D(), layers.Dense(width)]
+    teacher = [layers.UnitNormalization(), layers.Rescaling(8), layers.Dense(int(kinds.max()) + 1)]
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    _train([*chain, *teacher], (images, kinds), loss, epochs=6)
+
+    net = Exporter("face")
+    net.add_layers(chain)
+    net.add("Div", net.last, net.add("ReduceL2", net.last, axes=[1]), outputs="embedding")
+    _save(folder, net.model("face", [1, 3, 64, 64], [1, width]), pictures.faces(48, 3)[0])
+    return {
+        "title": "Face embedding",
+        "summary": "Turns a drawn face into a vector. Faces that look alike point the same way.",
+        "options": {"preset": "unit"},
+    }
+
+
+def _enlarge(factor: int) -> Any:
+    return layers.UpSampling2D(factor, interpolation="bilinear")
 
 
 def _conv(width: int, stride: int, activation: Any) -> list[Any]:
@@ -117,10 +179,13 @@ def _train(
     return model
 
 
-def _save(folder: Path, proto: onnx.ModelProto, images: Any, classes: Sequence[str]) -> list[str]:
+def _save(
+    folder: Path, proto: onnx.ModelProto, images: Any, classes: Sequence[str] = ()
+) -> list[str]:
     """The first images are inputs and the others calibration data, whose names are returned."""
     onnx.save(proto, folder / f"{folder.name}.onnx")
-    (folder / "classes.txt").write_text("".join(f"{name}\n" for name in classes))
+    if classes:
+        (folder / "classes.txt").write_text("".join(f"{name}\n" for name in classes))
     names = [f"{index:03}.png" for index in range(len(images))]
     for file, part in (("inputs.zip", slice(8)), ("calibration.zip", slice(8, None))):
         with zipfile.ZipFile(folder / file, "w") as archive:
@@ -133,7 +198,8 @@ def _save(folder: Path, proto: onnx.ModelProto, images: Any, classes: Sequence[s
 
 def main() -> None:
     entries = []
-    for name, make in (("shapes", make_shapes), ("digits", make_digits), ("faces", make_faces)):
+    for make in (make_shapes, make_digits, make_faces, make_regions, make_upscaler, make_likeness):
+        name = make.__name__.removeprefix("make_")
         keras.utils.set_random_seed(0)
         (FOLDER / name).mkdir(exist_ok=True)
         entries.append({"name": name, **make(FOLDER / name)})

@@ -34,9 +34,27 @@ def faces(count: int, seed: int) -> Labelled:
 
 def scenes(count: int, seed: int) -> Labelled:
     """Targets are per grid cell: the way to its shape's centre, the size, and a one-hot class."""
+    images, targets, _ = _scenes(count, seed)
+    return images, targets
+
+
+def masked_scenes(count: int, seed: int) -> Labelled:
+    """Targets are per pixel: 0 for the background, or 1 and up for a shape."""
+    images, _, masks = _scenes(count, seed)
+    return images, masks
+
+
+def small_faces(count: int, seed: int) -> Labelled:
+    """Faces at half their size. Targets are the detail that bilinear enlarging does not restore."""
+    whole = [Image.fromarray(face) for face in faces(count, seed)[0]]
+    small = [face.reduce(2) for face in whole]
+    blurred = [face.resize(whole[0].size, Image.Resampling.BILINEAR) for face in small]
+    return np.array(small), (np.array(whole, np.float32) - np.array(blurred)) / 255
+
+
+def _scenes(count: int, seed: int) -> list[Any]:
     rng = np.random.default_rng(seed)
-    images, targets = zip(*(_scene(rng) for _ in range(count)), strict=True)
-    return np.stack(images), np.stack(targets)
+    return [np.stack(part) for part in zip(*(_scene(rng) for _ in range(count)), strict=True)]
 
 
 def _colour(rng: np.random.Generator, low: int, high: int) -> tuple[int, ...]:
@@ -69,9 +87,9 @@ def _face(rng: np.random.Generator, smiling: bool, glasses: bool, hat: bool, bea
     return np.asarray(image.reduce(_FINE))
 
 
-def _scene(rng: np.random.Generator) -> tuple[Any, Any]:
+def _scene(rng: np.random.Generator) -> tuple[Any, Any, Any]:
     image = Image.new("RGB", (SCENE * _FINE,) * 2, _colour(rng, 205, 256))
-    draw = ImageDraw.Draw(image)
+    mask = Image.new("L", image.size)
     cells = SCENE // CELL
     grid = (np.stack(np.meshgrid(np.arange(cells), np.arange(cells)), -1) + 0.5) * CELL
     target = np.zeros((cells, cells, 4 + len(SHAPES)), np.float32)
@@ -83,14 +101,15 @@ def _scene(rng: np.random.Generator) -> tuple[Any, Any]:
             continue
         placed.append((centre, half))
         left, top, right, bottom = np.concatenate([centre - half, centre + half]) * _FINE
-        fill = _colour(rng, 0, 180)
-        if SHAPES[kind] == "triangle":
-            draw.polygon([(left, bottom), (right, bottom), ((left + right) / 2, top)], fill)
-        else:
-            paint = draw.ellipse if SHAPES[kind] == "circle" else draw.rectangle
-            paint([left, top, right, bottom], fill)
+        for canvas, fill in ((image, _colour(rng, 0, 180)), (mask, 1 + int(kind))):
+            draw = ImageDraw.Draw(canvas)
+            if SHAPES[kind] == "triangle":
+                draw.polygon([(left, bottom), (right, bottom), ((left + right) / 2, top)], fill)
+            else:
+                paint = draw.ellipse if SHAPES[kind] == "circle" else draw.rectangle
+                paint([left, top, right, bottom], fill)
         near = abs(grid - centre).max(-1) < CELL
         target[near, :2] = (centre - grid[near]) / CELL
         target[near, 2:4] = half / CELL
         target[near, 4 + kind] = 1
-    return np.asarray(image.reduce(_FINE)), target
+    return np.asarray(image.reduce(_FINE)), target, np.asarray(mask)[1::_FINE, 1::_FINE]

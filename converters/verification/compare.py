@@ -284,7 +284,7 @@ def _agreement(report: Report, pair: Pair) -> str:
     if steps:
         figure = f"at most {max(steps):g} quantization step(s) apart"
     elif report.task and any(found.tolerance is None for found in report.comparisons):
-        low = report.task.low
+        low = report.sample_origin != "seeded" and report.task.low
         figure = f"{report.task}" + (f" (over {low:.0%}, with 95% confidence)" if low else "")
     else:
         figure = f"largest error {max(found.max_error for found in report.comparisons):.2g}"

@@ -110,6 +110,11 @@ class Wiring:
                 seen |= fresh
         return ops
 
+    def casts_to_halves(self) -> bool:
+        halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+        casts = (node for node in self.makers.values() if node.op_type == "Cast")
+        return any(attribute(node, "to", 0) in halves for node in casts)
+
     def conditions(self) -> list[str]:
         """The condition of each outermost If that an input's values decide."""
         decided = {value.name for value in protos.real_inputs(self.hub.proto.graph)}

@@ -72,6 +72,11 @@ def compare_layers(pair: Pair, feed: Feed, seeded: bool, guess: bool = True) -> 
         with blaming(NoLayers, "The layers were not compared"):
             inner = LayerPair(pair, feed, guess)
             layers, wrong = _measure(inner, rule)
+            if not (pair.fresh or inner.guessed) and _is_misnamed(inner, layers, rule):
+                if not guess:
+                    return Findings([])
+                inner.match_by_value()
+                layers, wrong = _measure(inner, rule)
             while stale := _stale(inner, layers, rule):
                 inner.twins = {k: twin for k, twin in inner.twins.items() if k not in stale}
                 layers, wrong = _measure(inner, rule)
@@ -159,9 +164,15 @@ def _is_off_grid(
 def _readers(inner: LayerPair, layers: list[Layer]) -> dict[str, list[Layer]]:
     found: dict[str, list[Layer]] = {}
     for layer in layers:
-        for start in inner.starts(layer.tensor):
+        for start in inner.probe.slice([layer.tensor], inner.twins, live=True)[1]:
             found.setdefault(start, []).append(layer)
     return found
+
+
+def _is_misnamed(inner: LayerPair, layers: list[Layer], rule: Rule) -> bool:
+    """Whether the file's names mean other tensors, as where an exporter numbers them anew."""
+    off = inner.misshapen + sum(layer.added > 3 * rule.explained for layer in layers)
+    return off > 2 + len(layers) / 10
 
 
 def _stale(inner: LayerPair, layers: list[Layer], rule: Rule) -> set[str]:

@@ -60,6 +60,16 @@ class Twin:
         return np.array(self.gain, np.float32).reshape(-1, *[1] * (rank - self.gain_axis - 1))
 
 
+@dataclass(frozen=True)
+class Offer:
+    """The source's `tensor` may be this twin."""
+
+    tensor: str
+    twin: Twin
+    error: float
+    declared: bool  # the converted file says so
+
+
 def in_batches(names: Sequence[str], sizes: Mapping[str, int]) -> Iterator[list[str]]:
     """As many tensors at a time as fit in memory, going by their numbers of elements."""
     batch: list[str] = []
@@ -88,17 +98,23 @@ def by_value(
         for name, array in trace_source(batch).items():
             if array.size > 1 and array.dtype.kind == "f":
                 sketches.setdefault(array.shape, {})[name] = _sketch(array)
-    offers: list[tuple[float, str, Twin]] = []
+    offers: list[Offer] = []
+    origins = {twin.name: (tensor, twin) for tensor, twin in declared.items()}
     # A converted tensor is about as large as the source's at the same depth.
     alike = [sizes.get(name, 0) for name in names] or [0]
     guessed = {name: alike[i * len(alike) // len(others)] for i, name in enumerate(others)}
     for batch in in_batches(others, guessed):
         for name, array in trace_converted(batch).items():
-            offers += _offers(name, array, sketches, declared)
+            offers += _offers(name, array, sketches, origins.get(name))
+    # The names that a file declares count only if they are right where values can tell.
+    same = [offer for offer in offers if offer.error < SAME and offer.twin.name in origins]
+    confirmed = {offer.twin.name for offer in same if offer.declared}
+    trusted = 2 * len(confirmed) >= len({offer.twin.name for offer in same})
     found: dict[str, Twin] = {}
     taken = set()
-    for _, tensor, twin in sorted(offers, key=lambda offer: offer[0]):
-        if tensor not in found and twin.name not in taken:
+    for offer in sorted(offers, key=lambda offer: _cost(offer, trusted)):
+        tensor, twin = offer.tensor, offer.twin
+        if (offer.error < ALIKE or trusted) and tensor not in found and twin.name not in taken:
             found[tensor] = twin
             taken.add(twin.name)
     return found
@@ -108,29 +124,33 @@ def _offers(
     name: str,
     array: Array,
     sketches: dict[tuple[int, ...], dict[str, Array]],
-    declared: dict[str, Twin],
-) -> Iterator[tuple[float, str, Twin]]:
-    """(cost, source tensor, twin) for each source tensor that this array could be."""
+    origin: tuple[str, Twin] | None,
+) -> Iterator[Offer]:
+    """Each source tensor that this array could be. `origin` is what its file says that it is."""
     rank = array.ndim
     perms: list[Perm] = [None]
     if rank >= 3:
         perms += [[0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]]
-    named = {tensor: twin for tensor, twin in declared.items() if twin.name == name}
-    for perm in [*perms, *(twin.perm for twin in named.values() if twin.perm not in perms)]:
-        if perm and len(perm) != rank:
+    twins = [Twin(name, perm) for perm in perms]
+    for twin in [origin[1], *(t for t in twins if t != origin[1])] if origin else twins:
+        if twin.perm and len(twin.perm) != rank:
             continue
-        restored = array.transpose(np.argsort(perm)) if perm else array
-        rivals = sketches.get(restored.shape, {})
-        sketch = _sketch(restored) if rivals else None
-        for tensor, other in rivals.items():
+        shape = array.transpose(np.argsort(twin.perm)).shape if twin.perm else array.shape
+        if shape not in sketches or (restored := twin.restore(array, shape)) is None:
+            continue
+        sketch = _sketch(restored)
+        for tensor, other in sketches[shape].items():
             error = float(np.linalg.norm(sketch - other) / (np.linalg.norm(other) + 1e-30))
-            twin = Twin(name, perm)
-            if tensor in named and named[tensor].perm == perm:
-                yield error / 2 if error < SAME else 2 * SAME, tensor, named[tensor]
-            elif other.any() and error < ALIKE:
-                # A name alone proves little: tools keep a layer's name for its fused result.
-                same_name = pairing.plain_name(tensor) == pairing.plain_name(name)
-                yield (error + 2 * SAME * (error > SAME)) * (1 - same_name / 10), tensor, twin
+            if (declared := origin == (tensor, twin)) or (other.any() and error < ALIKE):
+                yield Offer(tensor, twin, error, declared)
+
+
+def _cost(offer: Offer, trusted: bool) -> float:
+    if offer.declared and trusted:
+        return offer.error / 2 if offer.error < SAME else 2 * SAME
+    # A name alone proves little: tools keep a layer's name for its fused result.
+    same_name = pairing.plain_name(offer.tensor) == pairing.plain_name(offer.twin.name)
+    return (offer.error + 2 * SAME * (offer.error > SAME)) * (1 - same_name / 10)
 
 
 def _sketch(array: Array) -> Array:

@@ -47,7 +47,7 @@ def blaming(failure: type[Exception], what: str) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())[:500] or type(error).__name__
+        cause = " ".join(str(error).split())[:500].rstrip(".") or type(error).__name__
         raise failure(f"{what}: {cause}") from error
 
 
@@ -224,13 +224,14 @@ class Pair:
     @property
     def source_rounding(self) -> str | None:
         """The precision below float32 that the source's own runtime computes in, if any."""
-        stored, is_onnx = self.source_precision, self.source_file.format == "onnx"
-        if stored == "int8" or (stored == "dynamic" and not is_onnx):
+        stored, format = self.source_precision, self.source_file.format
+        if stored == "int8" or (stored == "dynamic" and format != "onnx"):
             return stored  # other runtimes quantize activations on the fly
-        ports = (*self.source.inputs, *self.source.outputs)
-        # Other runtimes widen float16 weights, and then compute in float32.
-        halves = any(spec.dtype == "float16" for spec in ports) or (stored == "fp16" and is_onnx)
-        return "fp16" if halves else None
+        if any(spec.dtype == "float16" for spec in (*self.source.inputs, *self.source.outputs)):
+            return "fp16"
+        # These two compute in float32, whatever the file says.
+        wiring = None if format in ("litert", "openvino") else self.wiring
+        return "fp16" if wiring and wiring.casts_to_halves() else None
 
     @property
     def keeps_source_grids(self) -> bool:

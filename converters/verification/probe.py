@@ -35,12 +35,19 @@ class Probe:
             if node.op_type not in ("Shape", "Size") and not self.live.isdisjoint(reads):
                 self.live.update(filter(None, node.output))
 
-    def slice(self, ends: Iterable[str], stops: Collection[str]) -> tuple[list[int], list[str]]:
-        """The nodes that compute `ends`, and the stops and inputs that they start from."""
+    def slice(
+        self, ends: Iterable[str], stops: Collection[str], live: bool = False
+    ) -> tuple[list[int], list[str]]:
+        """The nodes that compute `ends`, and the stops and inputs that they start from.
+
+        With `live`, those that give only sizes or constants are left out.
+        """
         found = {self.maker[name] for name in ends}
         pending, starts = list(found), {}
         while pending:
             for name in self.reads[pending.pop()]:
+                if live and name not in self.live:
+                    continue
                 if name in stops or name in self.inputs:
                     starts[name] = True
                 elif name in self.maker and self.maker[name] not in found:
@@ -50,8 +57,7 @@ class Probe:
 
     def layer(self, tensor: str, stops: Collection[str]) -> list[onnx.NodeProto]:
         """The nodes between a tensor and the stops before it, the most telling one first."""
-        nodes = [self.nodes[index] for index in self.slice([tensor], stops)[0]]
-        nodes = [node for node in nodes if not self.live.isdisjoint(node.output)] or nodes
+        nodes = [self.nodes[index] for index in self.slice([tensor], stops, live=True)[0]]
         weighted = [node for node in nodes if any(op in node.op_type for op in WEIGHTED)]
         computing = [node for node in nodes if node.op_type not in ROUNDERS]
         main = weighted[0] if weighted else (computing or nodes)[-1]

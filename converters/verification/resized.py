@@ -62,6 +62,9 @@ class InBatches(Runner):
     def reference(self, feed: Feed) -> Feed:
         return _joined([*map(self._inner.reference, self._parts(feed))])
 
+    def release(self) -> None:
+        self._inner.release()
+
     def _parts(self, feed: Feed) -> list[Feed]:
         return [
             feed | {name: feed[name][start : start + self._step] for name in self._batched}

@@ -35,6 +35,7 @@ class LayerPair:
         """Without `guess`, only the matches that the converted file declares are used."""
         self.pair = pair
         self.guessed = False
+        self.misshapen = 0  # matches that were dropped because the shapes differ
         pair.make_room_for(None)
         self.converted_feed = pair.converted_feed(feed)
         self.runner, self.feed = pair.source, feed
@@ -50,38 +51,43 @@ class LayerPair:
         self._outputs = {link.converted.name for link in pair.outputs.values()}
         self._traceable = set(pair.converted.tensor_names())
         self._names = [name for name in self.probe.maker if name in self.probe.live]
-        self.twins = self._match(guess)
-
-    def _match(self, guess: bool) -> dict[str, Twin]:
-        pair, probe, names = self.pair, self.probe, self._names
-        traceable = [name for name in pair.converted.tensor_names() if name not in self._outputs]
         saved = None if self._siblings else pair.converted.provenance
         origins = saved.tensors if saved else {}
-        declared = {
+        self._inner = [name for name in pair.converted.tensor_names() if name not in self._outputs]
+        self._declared = {
             origin.source: Twin.of(name, origin)
-            for name in traceable
+            for name in self._inner
             if (origin := origins.get(name))
         }
-        known = pair.fresh or declared.keys() <= probe.maker.keys() | set(probe.inputs)
-        if known and (4 * len(declared) > min(len(traceable), len(names)) or not guess):
-            found = declared
-        elif not guess:
-            return {}
-        else:
-            self.guessed = True
-            sides = (names, self._trace_real), (traceable, self._trace_converted)
-            found = matching.by_value(*sides, self._sizes, declared)
-            pair.notes.append(
-                f"{len(found)} of the converted file's {len(traceable)} inner tensors were matched "
-                "with the source's, by value and name. The layers between them are judged together."
-                if traceable
-                else f"{pair.converted.runtime} shows no inner tensors: only outputs are compared."
-            )
+        self.twins: dict[str, Twin] = {}
+        known = pair.fresh or self._declared.keys() <= {*self.probe.maker, *self.probe.inputs}
+        plenty = 4 * len(self._declared) > min(len(self._inner), len(self._names))
+        if known and (plenty or not guess):
+            self._adopt(self._declared)
+        elif guess:
+            self.match_by_value()
+
+    def match_by_value(self) -> None:
+        sides = (self._names, self._trace_real), (self._inner, self._trace_converted)
+        found = matching.by_value(*sides, self._sizes, self._declared)
+        self.pair.notes.append(
+            f"{len(found)} of the converted file's {len(self._inner)} inner tensors were matched "
+            "with the source's, by value and name. The layers between them are judged together."
+            if self._inner
+            else f"{self.pair.converted.runtime} shows no inner tensors: only outputs are compared."
+        )
+        self.guessed = True
+        self._adopt(found)
+
+    def _adopt(self, found: dict[str, Twin]) -> None:
+        pair, probe = self.pair, self.probe
         rounded = pair.converted.quant_ranges()
+        # What a reader made up means nothing to the user, unless it stands for a quantized tensor.
+        found = {k: v for k, v in found.items() if k not in probe.hub.invented or v.name in rounded}
         found = {probe.rounded(k) if v.name in rounded else k: v for k, v in found.items()}
         if not self._siblings:
             found |= {k: Twin(v.converted.name, v.converted.perm) for k, v in pair.outputs.items()}
-        return {name: found[name] for name in names if name in found}
+        self.twins = {name: found[name] for name in self._names if name in found}
 
     def _trace_real(self, names: list[str]) -> Feed:
         found = self.probe.run(names, self.feed)
@@ -114,6 +120,7 @@ class LayerPair:
                     # Some runtimes give the source's own integers for a quantized tensor.
                     values = probe.real(name, traced[twin.name])
                     converted[name] = twin.restore(values, array.shape)
+                    self.misshapen += converted[name] is None
             unusable = {name for name in names if converted.get(name) is None}
             self.twins = {k: twin for k, twin in self.twins.items() if k not in unusable}
             tensors = [name for name in tensors if name not in unusable]
@@ -140,14 +147,10 @@ class LayerPair:
         for name, array in probe.run([k for k in local if k in own], self.feed | given).items():
             local[name] = local[name] + (own[name] - probe.real(name, array))
 
-    def starts(self, tensor: str) -> list[str]:
-        """The matched tensors and inputs that a tensor's layer reads."""
-        return self.probe.slice([tensor], self.twins)[1]
-
     def batches(self) -> Iterator[Values]:
         """Every matched tensor. The source goes on from one batch to the next."""
         order = {name: index for index, name in enumerate(self.twins)}
-        last_read = {start: index for name, index in order.items() for start in self.starts(name)}
+        last_read = {k: at for end, at in order.items() for k in self.probe.slice([end], order)[1]}
         known: Feed = {}
         for batch in matching.in_batches(list(order), self._sizes):
             values = self.values([name for name in batch if name in self.twins], known)

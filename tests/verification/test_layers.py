@@ -63,6 +63,28 @@ def test_another_tools_file_is_matched_by_value(files):
     assert any("matched" in note for note in report.notes)
 
 
+def test_a_revision_whose_names_mean_other_tensors_is_matched_by_value(files, tmp_path):
+    model = onnx.load(files["converted"])
+    names = ["c1", "r1", "c2", "r2", "c3", "s"]
+    shifted = dict(zip(names, names[2:] + names[:2], strict=True))
+    for node in model.graph.node:
+        for tensors in (node.input, node.output):
+            tensors[:] = [shifted.get(name, name) for name in tensors]
+    onnx.save(model, files["converted"])
+    result = converters.convert(files["converted"], out=tmp_path / "out", verify=False)
+    report = converters.verify(files["source"], result.model, layers=True)
+    assert report.first_divergence.node == "conv2"
+
+
+def test_a_layer_that_is_all_rounding_noise_is_not_wrong(verify):
+    graph = """g (float[4,64] x) => (float[4,64] y) {
+        %s  d = Sub(p, m)  zero = ReduceMean(d, last)  y = Add(x, zero) }"""
+    source = graph % "p = Mul(x, k)  m = ReduceMean(p, last)"
+    other = graph % "p = Mul(x, k)  n = ReduceMean(x, last)  m = Mul(n, k)"
+    report = verify(source, other, {"k": np.float32(1.3), "last": np.int64([1])}, layers=True)
+    assert report.verdict == "verified" and report.first_divergence is None
+
+
 def test_a_small_memory_budget_gives_the_same_layers(files, monkeypatch):
     whole = panel.layers(**files, options=Options())["layers"]
     monkeypatch.setattr(matching, "MEMORY_BYTES", 1)

@@ -45,10 +45,12 @@ class Samples:
         labels = self.labels and [self.labels[i] for i in chosen]
         return replace(self, columns=columns, labels=labels)
 
-    def spread(self, count: int) -> Samples:
+    def spread(self, count: int, offset: int = 0) -> Samples:
         """At most `count` samples, evenly spaced, since folders are often sorted by class."""
         count = min(count, len(self))
-        return self.select(index * len(self) // count for index in range(count))
+        return self.select(
+            (index * len(self) // count + offset) % len(self) for index in range(count)
+        )
 
     def describe(self, limit: int = 32) -> dict[str, Any]:
         """JSON: the number of samples, and each input's shape and range over some of them."""

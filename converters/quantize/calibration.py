@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,7 @@ class Calibration:
     ranges: dict[Value, Range]
     means: dict[Node, Array] = field(default_factory=dict)  # of each layer's input patches
     moments: dict[Node, Moments] = field(default_factory=dict)
+    limits: dict[Value, Range] = field(default_factory=dict)  # of what its readers tell apart
     mask_depth: float = 0.0
     equalized: dict[Node, float] = field(default_factory=dict)  # the largest factor of each layer
     peaks: dict[Value, Array] = field(default_factory=dict)  # what equalisation was given
@@ -47,65 +48,104 @@ def activations(graph: Graph) -> list[Value]:
 
 
 def measure(
-    graph: Graph, feeds: Feeds, progress: Progress, *, bits: int, symmetric: bool, per_channel: bool
+    graph: Graph,
+    feeds: Feeds,
+    progress: Progress,
+    *,
+    bits: int,
+    symmetric: bool,
+    per_channel: bool,
+    to_round: Callable[[Graph], Collection[Value]] = activations,
 ) -> Calibration:
-    """Two passes: one for each channel's size, and one for the ranges once those are equal."""
+    """Two passes: one for each channel's size, and one for the ranges once those are equal.
+
+    The second looks only at the values that `to_round` gives. The others keep their extremes.
+    """
     found = Calibration({}, mask_depth=masks.measure_depth(graph, feeds.spread(_MASK_SAMPLES)))
     masks.soften(graph, found.mask_depth)
     extremes = _measure_extremes(graph, _reporting(feeds, progress, 0))
+    factors = _equalize(graph, extremes, found, bits, per_channel)
+
+    rounded = {_viewed(value) for value in to_round(graph)}
+    watched = (
+        v for v in activations(graph) if v is _viewed(v) and (v in rounded or v not in extremes)
+    )
+    histograms = {value: Histogram() for value in watched}
+    found.moments = _observe_layers(graph, histograms, _reporting(feeds, progress, 1))
+    found.means = {node: m.mean() for node, m in found.moments.items() if m.count}
+    whole, margin = unclipped(graph), _WIDE_MARGIN if bits == 16 else 1.0
+    for value in activations(graph):
+        limit, seen = found.limits.get(value, EVERYTHING), _viewed(value)
+        if seen in histograms and bits == 8 and value not in whole:
+            caution = extremes[seen].rarity if seen in extremes else 1.0
+            low, high = histograms[seen].best_range(limit, 255, symmetric, caution)
+        else:
+            low, high = (
+                histograms[seen].span
+                if seen in histograms
+                else extremes[seen].span(factors.get(seen, 1))
+            )
+            low, high = max(low * margin, limit[0]), min(high * margin, limit[1])
+        found.ranges[value] = low, max(high, _CONFIDENT) if limit == SCORE_LOGITS else high
+    return found
+
+
+def _equalize(
+    graph: Graph,
+    extremes: Mapping[Value, Extremes],
+    found: Calibration,
+    bits: int,
+    per_channel: bool,
+) -> dict[Value, Array]:
+    """Rescale the graph's channels, note in `found` what that took, and return the factors."""
     before, names = useful_ranges(graph), {port.value: port.name for port in graph.inputs}
-    for value, extreme in extremes.items():
+    for value in activations(graph):
         if name := names.get(value) or (value.origin and value.origin.tensor):
-            found.source_peaks[name] = float(extreme.magnitudes(EVERYTHING).max())
+            found.source_peaks[name] = max(map(abs, extremes[_viewed(value)].span()))
+    for value, extreme in extremes.items():
         peaks = extreme.expected_peaks(before.get(value, EVERYTHING))
         if peaks.size > 1 and np.isfinite(peaks).all():
             found.peaks[value] = peaks if bits == 8 else np.minimum(_WIDE_ROOM * peaks, peaks.max())
     factors = equalize(graph, found.peaks, per_channel)
     rescaled = (n for n in graph.nodes if layers.has_weights(n) and n.output in factors)
     found.equalized = {node: float(factors[node.output].max()) for node in rescaled}
-    limits = useful_ranges(graph)
-    for value in (before.keys() - limits.keys()) & factors.keys():
+    found.limits = useful_ranges(graph)
+    for value in (before.keys() - found.limits.keys()) & factors.keys() & extremes.keys():
         # Its gate was opened, which hides that the gate ignores low values.
         lows = np.maximum(np.minimum(*extremes[value].lows), before[value][0])
-        limits[value] = (float((lows * factors[value]).min()), np.inf)
+        found.limits[value] = (float((lows * factors[value]).min()), np.inf)
+    return factors
 
-    histograms = {value: Histogram() for value in activations(graph)}
-    found.moments = _moments_of(graph)
-    for arrays in observe(graph, list(histograms), _reporting(feeds, progress, 1)):
-        seen = dict(zip(histograms, arrays, strict=True))
-        for value, histogram in histograms.items():
-            histogram.add(seen[value])
-        for node, moments in found.moments.items():
-            moments.add(seen[node.inputs[0]])
-    found.means = {node: m.mean() for node, m in found.moments.items() if m.count}
-    whole = unclipped(graph)
-    for value, histogram in histograms.items():
-        low, high = limit = limits.get(value, EVERYTHING)
-        margin = _WIDE_MARGIN if bits == 16 else 1.0
-        span = max(histogram.low * margin, low), min(histogram.high * margin, high)
-        if bits == 8 and value not in whole:
-            span = histogram.best_range(
-                limit, 255, symmetric, caution=extremes[value].rarity if value in extremes else 1.0
-            )
-        if limit == SCORE_LOGITS:
-            span = span[0], max(span[1], _CONFIDENT)
-        found.ranges[value] = span
-    return found
+
+def _viewed(value: Value) -> Value:
+    """The activation that holds the very same numbers."""
+    while (node := value.made_by("Reshape", "Transpose")) and node.inputs[0].const is None:
+        value = node.inputs[0]
+    return value
 
 
 def measure_moments(graph: Graph, feeds: Feeds, progress: Progress) -> dict[Node, Moments]:
-    found = _moments_of(graph)
-    for arrays in observe(
-        graph, [node.inputs[0] for node in found], _reporting(feeds, progress, 1)
-    ):
-        for moments, array in zip(found.values(), arrays, strict=True):
-            moments.add(array)
-    return found
+    return _observe_layers(graph, {}, _reporting(feeds, progress, 1))
 
 
-def _moments_of(graph: Graph) -> dict[Node, Moments]:
+def _observe_layers(
+    graph: Graph, histograms: Mapping[Value, Histogram], feeds: Iterator[Feed]
+) -> dict[Node, Moments]:
+    """Fill the histograms, and in the same pass measure what each layer reads."""
     nodes = (node for node in layers.with_own_weights(graph) if node.op != "ConvTranspose")
-    return {node: Moments(node) for node in nodes if node.inputs[0].const is None}
+    moments = {node: Moments(node) for node in nodes if node.inputs[0].const is None}
+    _collect(graph, [*histograms.items(), *((n.inputs[0], m) for n, m in moments.items())], feeds)
+    return moments
+
+
+def _collect(
+    graph: Graph,
+    summaries: Sequence[tuple[Value, Extremes | Histogram | Moments]],
+    feeds: Iterator[Feed],
+) -> None:
+    for arrays in observe(graph, [value for value, _ in summaries], feeds):
+        for _, summary in reversed(summaries):
+            summary.add(arrays.pop())  # which frees it
 
 
 def _reporting(feeds: Feeds, progress: Progress, passes_done: int) -> Iterator[Feed]:
@@ -116,12 +156,10 @@ def _reporting(feeds: Feeds, progress: Progress, passes_done: int) -> Iterator[F
 
 def _measure_extremes(graph: Graph, feeds: Iterator[Feed]) -> dict[Value, Extremes]:
     channels, extremes = Channels(graph), {}
-    for value in activations(graph):
+    for value in dict.fromkeys(map(_viewed, activations(graph))):
         kept = {axis for axis, size in enumerate(channels.of(value).shape) if size > 1}
         if value.rank == 4 and isinstance(value.shape[1], int) and value.made_by(*_GATED):
             kept.add(1)  # a factor may yet be let through
         extremes[value] = Extremes(tuple(axis for axis in range(value.rank) if axis not in kept))
-    for arrays in observe(graph, list(extremes), feeds):
-        for extreme, array in zip(extremes.values(), arrays, strict=True):
-            extreme.add(array)
+    _collect(graph, list(extremes.items()), feeds)
     return extremes

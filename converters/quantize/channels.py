@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +39,8 @@ class Channels:
     def _follow(self, graph: Graph) -> None:
         self.ids: dict[Value, Array] = {}  # each broadcasts against its value
         self.products: list[Node] = []  # a Mul whose factor is the product of its inputs'
-        self._parent = [PINNED]
+        self.count = PINNED + 1
+        self._links = [np.full((2, 1), PINNED)]  # pairs of ids that are one
         for node in graph.nodes:
             carried = self._carry(node)
             if carried is None:
@@ -46,8 +48,7 @@ class Channels:
             else:
                 self.ids.update(zip(node.outputs, carried, strict=True))
         self._pin(*(port.value for port in graph.outputs))
-        roots = np.array([self._root(index) for index in range(len(self._parent))])
-        self.count = len(roots)
+        roots = _components(self.count, np.concatenate(self._links, 1))
         self._shares = np.bincount(roots)[roots]
         self.ids = {value: _compact(roots[ids]) for value, ids in self.ids.items()}
 
@@ -117,6 +118,8 @@ class Channels:
         if any(not isinstance(part.shape[axis], int) for part in parts for axis in axes):
             return None
         shared = np.broadcast_shapes(*(_without(self.of(part).shape, axes) for part in parts))
+        if math.prod(shared) > 1 and not all(part in self.ids for part in parts):
+            return None  # such as a class token: no layer could take the factors out again
         arguments = [
             np.broadcast_to(
                 self.of(part),
@@ -131,27 +134,29 @@ class Channels:
         return [_compact(ids) for ids in (moved if isinstance(moved, list) else [moved])]
 
     def _fresh(self, shape: Sequence[Any]) -> Array:
-        first, count = len(self._parent), int(np.prod(shape))
-        self._parent += range(first, first + count)
-        return np.arange(first, first + count).reshape(shape)
-
-    def _root(self, index: int) -> int:
-        while self._parent[index] != index:
-            self._parent[index] = self._parent[self._parent[index]]
-            index = self._parent[index]
-        return index
+        first, self.count = self.count, self.count + math.prod(shape)
+        return np.arange(first, self.count).reshape(shape)
 
     def _join(self, arrays: list[Array]) -> Array:
-        first, second = np.broadcast_arrays(*arrays)
-        for pair in set(zip(first.ravel().tolist(), second.ravel().tolist(), strict=True)):
-            low, high = sorted(map(self._root, pair))
-            self._parent[high] = low
-        return first if arrays[0].size >= arrays[1].size else second
+        self._links.append(np.reshape(np.broadcast_arrays(*arrays), (2, -1)))
+        return np.broadcast_arrays(*arrays)[arrays[0].size < arrays[1].size]
 
     def _pin(self, *values: Value) -> None:
         for value in values:
             if value in self.ids:
                 self._join([self.ids[value], np.array(PINNED)])
+
+
+def _components(count: int, links: Array) -> Array:
+    """For each id, the least one that it is linked to, however indirectly."""
+    roots = np.arange(count)
+    while links.size:
+        np.minimum.at(roots, links.max(0), links.min(0))
+        while not np.array_equal(roots, higher := roots[roots]):
+            roots = higher
+        links = roots[links]
+        links = links[:, links[0] != links[1]]
+    return roots
 
 
 def _sizes(value: Value) -> list[int] | None:

@@ -43,8 +43,8 @@ class Feeds:
             pixels = {name: image.to_pixels(feed[name]) for name, image in images.items()}
             yield feed | {name: array.astype(feed[name].dtype) for name, array in pixels.items()}
 
-    def spread(self, count: int) -> Feeds:
-        return replace(self, samples=self.samples.spread(count))
+    def spread(self, count: int, offset: int = 0) -> Feeds:
+        return replace(self, samples=self.samples.spread(count, offset))
 
 
 def calibration_feeds(graph: Graph, job: Conversion) -> Feeds:

@@ -110,13 +110,16 @@ class Inserter:
     def _real(self, stored: Value, quant: Quant, source: str) -> Value:
         return add_node(self._nodes, "DequantizeLinear", stored, FLOAT, source, quant=quant)
 
-    def _weights(self, node: Node, grid: Quant | None) -> list[Value]:
+    def rounded(self, node: Node) -> Rounded:
         least: Array | float = 0.0
         if self.scheme.dtype.itemsize == 1 and (
             span := self.calibration.ranges.get(node.inputs[0])
         ):
             least = np.abs(layers.bias_of(node)) / (self.scheme.grid(span).scale * _LARGEST_BIAS)
-        rounded = self._rounder(node, 8, least)
+        return self._rounder(node, 8, least)
+
+    def _weights(self, node: Node, grid: Quant | None) -> list[Value]:
+        rounded = self.rounded(node)
         if rounded not in self._shared:
             self._shared[rounded] = rounded.dequantized(self._nodes, node.source)
         weights = self._shared[rounded]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from converters.core.graph import Array, Graph, Value
 from converters.formats.base import Feed
@@ -13,20 +16,23 @@ from converters.quantize.rules import PRODUCTS
 from converters.verification import lossy, metrics, tasks
 
 # Effort is counted and not timed, so that a conversion gives the same file on every machine.
-_EFFORT = 4e11  # of a whole search, in multiply-adds
-_SAMPLES, _TRIALS = (6, 24), (12, 80)  # the least and the most
+_JUDGING, _STUDYING = 1e11, 4e10  # multiply-adds
+_PER_ELEMENT, _PER_OUTPUT_ELEMENT = 100, 5000  # what a value costs beside them
+_MOST_SAMPLES = 32
+_SMALLEST_SCORE = 0.1  # a group of scores that stays below this is not asked for more precision
 _CHOOSING = frozenset({"NMS", "TopK", "ArgMax", "ArgMin", "NonZero"})
 
 
 class Judge:
     def __init__(self, graph: Graph, feeds: Feeds) -> None:
-        run = sum(map(layers.work, graph.nodes)) + 1
-        start = 300 * sum(map(layers.weight_bytes, graph.nodes)) + 2e7 * len(graph.nodes)
-        self._feeds = list(feeds.spread(_within(_EFFORT / 30 / run, _SAMPLES)))
-        self.samples = len(self._feeds)
-        self.trials = _within(_EFFORT / (start + run * len(self._feeds)), _TRIALS)
+        cost = _cost_of_a_run(graph, next(iter(feeds)))
+        self._feeds = list(feeds.spread(min(max(int(_JUDGING / cost), 6), _MOST_SAMPLES)))
+        # The samples to look for causes on: others, where there are enough.
+        self.studied = feeds.spread(min(max(int(_STUDYING / cost), 3), _MOST_SAMPLES), offset=1)
+        self.watched = _smooth_results(graph)
         self._outputs, self._measured = self._run(graph)
         self._task = tasks.suggest(self._outputs, self._feeds[0])
+        self._weights = dict(zip(self.watched, map(_weights, self._measured), strict=True))
 
     def __call__(self, variant: Graph) -> tuple[float, bool]:
         """The worst output's SQNR, and whether the verdict's own rule would pass the variant."""
@@ -34,12 +40,45 @@ class Judge:
         passed = all(each.passed for each in lossy.judge(self._task, self._outputs, outputs))
         return min(map(_decibels, self._measured, measured), default=metrics.MAX_DB), passed
 
+    def weight(self, value: Value, array: Array) -> Array:
+        """What to multiply a watched value's errors by, for their squares to sum to 1 at 0 dB."""
+        usual, by_shape = self._weights[value]
+        return by_shape.get(array.shape, usual)
+
     def _run(self, graph: Graph) -> tuple[list[Feed], list[tuple[Array, ...]]]:
         """The outputs for each sample, and each measured value over the samples."""
         names, values = [port.name for port in graph.outputs], [p.value for p in graph.outputs]
         rows = list(observe(graph, [*values, *_smooth_results(graph)], self._feeds))
         outputs = [dict(zip(names, row, strict=False)) for row in rows]
         return outputs, list(zip(*rows, strict=True))[len(names) :]
+
+
+def _cost_of_a_run(graph: Graph, feed: Feed) -> float:
+    """In multiply-adds. Open sizes are taken to scale all layers as they scale the input."""
+    elements = sum(layers.element_count(node.output.shape) for node in graph.nodes)
+    results = sum(layers.element_count(port.value.shape) for port in graph.outputs)
+    cost = sum(map(layers.multiply_adds, graph.nodes)) + _PER_ELEMENT * elements + 1
+    growth = (feed[p.name].size / max(layers.element_count(p.value.shape), 1) for p in graph.inputs)
+    return (cost + _PER_OUTPUT_ELEMENT * results) * max(1, *growth)
+
+
+def _weights(exact: Sequence[Array]) -> tuple[Array, dict[tuple[int, ...], Array]]:
+    """As `_decibels` weighs errors: one weight, and by shape one for each group of slices."""
+    stacks = [np.where(np.abs(a) < metrics.SENTINEL, a, 0) for (a,) in metrics.stacks(exact)]
+    power = sum(float(np.square(a, dtype=np.float64).sum()) for a in stacks) / len(exact)
+    if several := [a for a in stacks if len(a) > 1]:
+        changing = sum(float(a.var(0, np.float64).sum()) * len(a) for a in several)
+        changing /= sum(map(len, several))
+        power = changing if changing > 1e-4 * power else power
+    usual, by_shape = np.array(power and 1 / math.sqrt(power), np.float32), {}
+    for stack in stacks:
+        for axis, indices in metrics.slice_groups(stack):
+            part = stack.take(indices, axis)
+            size = max(np.sqrt(np.square(part, dtype=np.float64).mean()), _SMALLEST_SCORE)
+            weights = by_shape.setdefault(stack.shape[1:], np.full(stack.shape[1:], usual))
+            weights = np.moveaxis(weights, axis - 1, 0)
+            weights[indices] = np.maximum(weights[indices], 1 / size / math.sqrt(part[0].size))
+    return usual, by_shape
 
 
 def _smooth_results(graph: Graph) -> list[Value]:
@@ -63,7 +102,3 @@ def _decibels(exact: Sequence[Array], rounded: Sequence[Array]) -> float:
         return whole
     # Priors and biases must not hide what the input adds.
     return min(whole, metrics.variation_db(exact, rounded) or whole)
-
-
-def _within(number: float, bounds: tuple[int, int]) -> int:
-    return min(max(int(number), bounds[0]), bounds[1])

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from converters.core.graph import Array, Graph, Node, Value
-from converters.core.ops import FLOAT
+from converters.core.ops import FLOAT, kernel_spans, same_pads
 
 # The axis of the weights that runs along the output channels.
 WEIGHT_AXIS = {"Conv": 0, "ConvTranspose": 1, "Linear": 1}
@@ -32,6 +34,30 @@ def data_inputs(node: Node) -> list[Value]:
 def channel_axis(node: Node) -> int:
     """Of the node's input and of its output."""
     return node.output.rank - 1 if node.op == "Linear" else 1
+
+
+class WindowAxis(NamedTuple):
+    taps: int
+    stride: int
+    dilation: int
+    before: int  # padding
+    after: int
+
+
+def window(node: Node, sizes: Sequence[int]) -> list[WindowAxis]:
+    """How a convolution or a pool slides along each axis of an image with these sizes."""
+    attrs = node.attrs
+    kernel = attrs.get("kernel") or node.inputs[1].static_shape[2:]
+    strides, dilations, pads = (
+        attrs["strides"],
+        attrs.get("dilations", [1] * len(kernel)),
+        attrs["pads"],
+    )
+    if pads == "same":
+        pads = same_pads(tuple(sizes), kernel_spans(kernel, dilations), strides)
+    return [
+        WindowAxis(*axis, *pad) for *axis, pad in zip(kernel, strides, dilations, pads, strict=True)
+    ]
 
 
 def weight_matrix(node: Node) -> Array:
@@ -70,7 +96,7 @@ def with_own_weights(graph: Graph) -> list[Node]:
 
 def work(node: Node) -> int:
     """Roughly what a node costs to run, in multiply-adds."""
-    return multiply_adds(node) + 4 * element_count(node.output.shape)
+    return multiply_adds(node) + 16 * element_count(node.output.shape)
 
 
 def multiply_adds(node: Node) -> int:

@@ -1,4 +1,4 @@
-"""Narrows the ranges around sensitive layers, by the error at the model's outputs.
+"""Fits the ranges of sensitive tensors to the error at the model's outputs.
 
 A tensor's own squared error is only a guess at that: a model may hardly mind its largest values
 being clipped, and mind the rounding of the small ones a great deal.
@@ -6,50 +6,67 @@ being clipped, and mind the rounding of the small ones a great deal.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping
+from itertools import pairwise
 
-from converters.core.graph import Graph, Node, Quant, Value
+from converters.core.graph import Graph, Node, Value
+from converters.quantize.calibration import Calibration
 from converters.quantize.judge import Judge
-from converters.quantize.placement import Scheme, fused_clips
-from converters.quantize.rules import SAME_SCALE
-from converters.quantize.saturation import unclipped
-from converters.quantize.scales import Range, add_node
+from converters.quantize.placement import Scheme
+from converters.quantize.saturation import EVERYTHING, unclipped
+from converters.quantize.scales import Range, add_node, same_grid
+from converters.quantize.sensitivity import TensorNoise
 
-_SHRINKS = (0.7, 0.5, 0.35)
-_WORTH_DB = 1.5
-_HARMLESS_DB = 30.0
 _FEWEST_SAMPLES = 12  # with fewer, the large values that matter may not be among them
+_GROUPS = (0, 1, 2, 3, 5, 9, 25, 100)  # the ranks, by gain, at which a trial's tensors start
+_WORTH = 2e-4  # the least noise, as a share of the outputs' power, that a trial is spent on
+_CAUTION = 2.0
 
 
-def narrow_ranges(
-    graph: Graph, nodes: Sequence[Node], ranges: dict[Value, Range], scheme: Scheme, judge: Judge
-) -> bool:
-    """Change `ranges` in place for the tensors that these nodes read and write, where it pays."""
-    if judge.samples < _FEWEST_SAMPLES:
-        return False
-    clips, whole, changed = fused_clips(graph), unclipped(graph), False
-    around = (value for node in nodes for value in (*node.inputs, clips.get(node, node).output))
-    for value in dict.fromkeys(around):
-        if value not in ranges or value in whole or not value.node or value.made_by(*SAME_SCALE):
+def better_ranges(
+    graph: Graph,
+    tensors: Mapping[Value, TensorNoise],
+    found: Calibration,
+    scheme: Scheme,
+    judge: Judge,
+) -> dict[Value, tuple[Range, float]]:
+    """New ranges, each with the noise that is left.
+
+    Gradients propose them. Clipping is no small error, so it is then tried on other samples.
+    """
+    if len(judge.studied) < _FEWEST_SAMPLES or scheme.dtype.itemsize > 1:
+        return {}
+    whole = unclipped(graph) | {n.inputs[0] for n in graph.nodes if n.op in ("Softmax", "Exp")}
+    better, proposed, gains = {}, {}, {}
+    for value, noise in tensors.items():
+        if value not in whole and same_grid(noise.grid, scheme.grid(found.ranges[value])):
+            # Where an op saturates, its gradient says nothing of what clipping would do.
+            low, high = map(math.isinf, found.limits.get(value, EVERYTHING))
+            span, rounding = noise.best_range((low, high), scheme.symmetric)
+            if rounding > noise.rounding:  # a wider range is safe
+                better[value] = span, rounding
+            elif rounding < noise.rounding:
+                proposed[value], gains[value] = (span, rounding), noise.power - rounding
+    ranked = sorted(gains, key=gains.__getitem__, reverse=True)
+    for start, stop in pairwise(_GROUPS):
+        group = ranked[start:stop]
+        if (gain := sum(gains[value] for value in group)) < _WORTH:
             continue
-        low, high = ranges[value]
-        best, _ = judge(_with_one_rounded(graph, value, scheme.grid((low, high))))
-        for shrink in _SHRINKS if best < _HARMLESS_DB else ():
-            span = (low * shrink, high * shrink)
-            decibels, _ = judge(_with_one_rounded(graph, value, scheme.grid(span)))
-            if decibels < best + _WORTH_DB:
-                break
-            best, ranges[value], changed = decibels, span, True
-    return changed
+        decibels, _ = judge(_clipped(graph, {value: proposed[value][0] for value in group}))
+        if _CAUTION * (clipping := 10 ** (-decibels / 10)) < gain:
+            better |= {v: (proposed[v][0], proposed[v][1] + clipping / len(group)) for v in group}
+    return better
 
 
-def _with_one_rounded(graph: Graph, value: Value, grid: Quant) -> Graph:
-    assert value.node is not None
-    variant, place = graph.copy(), graph.nodes.index(value.node) + 1
-    exact, pair = variant.nodes[place - 1].outputs[value.node.outputs.index(value)], list[Node]()
-    stored = add_node(pair, "QuantizeLinear", exact, grid.zero_point.dtype, "", quant=grid)
-    rounded = add_node(pair, "DequantizeLinear", stored, exact.dtype, "", quant=grid)
-    for node in variant.nodes[place:]:
-        node.inputs = [rounded if x is exact else x for x in node.inputs]
-    variant.nodes[place:place] = pair
+def _clipped(graph: Graph, ranges: Mapping[Value, Range]) -> Graph:
+    variant, nodes, clipped = graph.copy(), list[Node](), dict[Value, Value]()
+    for old, node in zip(graph.nodes, variant.nodes, strict=True):
+        node.inputs = [clipped.get(value, value) for value in node.inputs]
+        nodes.append(node)
+        for value, twin in zip(old.outputs, node.outputs, strict=True):
+            if value in ranges:
+                low, high = ranges[value]
+                clipped[twin] = add_node(nodes, "Clip", twin, twin.dtype, "", min=low, max=high)
+    variant.nodes = nodes
     return variant

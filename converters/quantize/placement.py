@@ -33,6 +33,9 @@ class Scheme:
     def symmetric(self) -> bool:
         return self.rules.symmetric or self.dtype == np.int16
 
+    def is_slow(self, node: Node) -> bool:
+        return bool(self.rules.slow and not self.pure and self.rules.slow(node))
+
     def grid(self, span: Range) -> Quant:
         return covering(*span, self.dtype, self.symmetric)
 
@@ -70,6 +73,7 @@ def choose_nodes(
             has_kernel(node, scheme.rules.ops)
             and is_activation(node.output)
             and node not in barred
+            and not scheme.is_slow(node)
             and clips.get(node) not in barred
             and all(value in ranges for value in tensors)
         ):

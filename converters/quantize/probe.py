@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+import onnx
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
@@ -16,24 +18,14 @@ from converters.formats.base import Feed
 from converters.formats.onnx import session
 from converters.hub import Hub
 
+_LENT_BYTES = 1 << 14
 _BAD_INPUT = (ort_errors.Fail, ort_errors.InvalidArgument, ort_errors.RuntimeException)
 
 
 def observe(graph: Graph, values: Sequence[Value], feeds: Iterable[Feed]) -> Iterator[list[Array]]:
     """The arrays of `values` for each feed in turn. Q/DQ is simulated in float."""
-    names = Names(Graph(graph.inputs, [], []))
     computed = [value for value in dict.fromkeys(values) if value.node]
-    names.update({value: names.unique("probed") for value in computed})
-    probed = Graph(graph.inputs, [Port(names[value], value) for value in computed], graph.nodes)
-    probed.sweep()
-    settings = ort.SessionOptions()
-    settings.add_session_config_entry("session.disable_quant_qdq", "1")
-    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Pad_Fusion changes what a MaxPool sees, and the higher rewrites break on dynamic sizes.
-    settings.add_session_config_entry("optimization.disable_specified_optimizers", "Pad_Fusion")
-    if not all(value.is_static for node in probed.nodes for value in node.outputs):
-        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    running = session.start(Hub(to_onnx(probed, names), Path()), settings) if computed else None
+    running, _lent = _start(graph, computed) if computed else (None, [])
     for feed in feeds:
         try:
             found = dict(zip(computed, running.run(None, feed) if running else (), strict=True))
@@ -43,7 +35,41 @@ def observe(graph: Graph, values: Sequence[Value], feeds: Iterable[Feed]) -> Ite
                 "source model accepts."
             ) from error
         found.update({port.value: feed[port.name] for port in graph.inputs})
-        yield [found[value] if value.const is None else value.const for value in values]
+        arrays = [found[value] if value.const is None else value.const for value in values]
+        del found  # so that a caller can free each array once it is done with it
+        yield arrays
+
+
+def _start(
+    graph: Graph, wanted: Sequence[Value]
+) -> tuple[ort.InferenceSession, list[ort.OrtValue]]:
+    """A session, and the weights that it borrows: they are never copied into a protobuf."""
+    probed = Graph(graph.inputs, [Port("", value) for value in wanted], graph.nodes)
+    probed.sweep()
+    probed = probed.copy()
+    names, lent = Names(Graph(probed.inputs, [], [])), {}
+    for port in probed.outputs:
+        port.name = names[port.value] = names.unique("probed")
+    for value in probed.uses():
+        if value.const is not None and value.const.nbytes > _LENT_BYTES and value.dtype != bool:
+            lent[names[value]] = np.ascontiguousarray(value.const)
+            value.const = None
+    proto = to_onnx(probed, names)
+    for name, array in lent.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = proto.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value="lent")
+    weights = [*map(ort.OrtValue.ortvalue_from_numpy, lent.values())]
+    settings = ort.SessionOptions()
+    settings.add_external_initializers(list(lent), weights)
+    settings.add_session_config_entry("session.disable_quant_qdq", "1")
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Pad_Fusion changes what a MaxPool sees, and the higher rewrites break on dynamic sizes.
+    settings.add_session_config_entry("optimization.disable_specified_optimizers", "Pad_Fusion")
+    if not all(value.is_static for node in probed.nodes for value in node.outputs):
+        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    return session.start(Hub(proto, Path()), settings), weights
 
 
 def outputs(graph: Graph, feeds: Iterable[Feed]) -> list[Feed]:

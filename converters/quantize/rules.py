@@ -1,7 +1,13 @@
 """What a target can do with integers, as data. Each format's package states its own."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from converters.core.graph import Node
 
 # They carry the weights and nearly all the arithmetic.
 PRODUCTS = frozenset({"Conv", "ConvTranspose", "Linear", "MatMul"})
@@ -41,5 +47,9 @@ class Rules:
     pure: bool = False
     # Weights have one scale for each tensor, whatever the options ask.
     per_tensor: bool = False
+    # Whether a node is slower in integers than in float. It then stays float, unless none may.
+    slow: Callable[[Node], bool] | None = None
+    # A float Linear with int8 weights runs about as fast as an integer one.
+    hybrid: bool = False
     # fp16 means: "weights" are stored as float16 behind a Cast, or values are "typed" float16.
     half: Literal["weights", "typed"] = "weights"

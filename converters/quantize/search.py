@@ -1,28 +1,55 @@
-"""Finds the layers that lose most, and the fewest to keep in higher precision.
+"""Chooses the fewest layers to keep in higher precision.
 
-Rounding errors add up almost independently. So the layers are halved again and again, always
-where the most noise is, which finds a few culprits among many layers in few trials.
+Rounding errors add up almost independently. So the noise of each is estimated once, the layers
+are ordered by the noise that they remove for what they cost, and a few trials say where to stop.
 """
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
-from converters.conversion import Progress
 from converters.core.graph import Graph, Node
 from converters.quantize.judge import Judge
 from converters.quantize.layers import weight_bytes, work
 
 GOAL_DB = 24.0  # of each output; beyond it, only near ties change a decision
-_NEGLIGIBLE_DB = GOAL_DB + 15
-_WORTH_DB = 0.75  # the least gain that is worth more layers in float
 # The shares of the float model's arithmetic and bytes that may stay in float.
 _WORK_SHARE, _BYTE_SHARE = 0.1, 0.08
 _LAST_RESORT_SHARE = 0.6  # of either, for a model that would otherwise be a mismatch
+_BUDGET_DB, _LAYER_DB = 1.0, 0.05  # the gains that are worth the whole budget, and one more layer
+_WORTH_DB = 0.5  # the least gain that a trial has to show
+_CONSIDERED = 40  # losses, for each step
+_TRIALS = 4  # for each budget
+
+
+class Loss(NamedTuple):
+    """The noise that one rounding adds to the outputs."""
+
+    power: float
+    layer: Node  # the one to name for it
+    owners: frozenset[Node]  # it goes once all of these are in higher precision
+
+
+class Variants(Protocol):
+    """The forms of one graph, each with other layers in higher precision."""
+
+    graph: Graph
+
+    def without(self, kept: Collection[Node]) -> Graph: ...
+
+    def raised(self, kept: Collection[Node]) -> set[Node]:
+        """These layers, and those that follow them into higher precision."""
+
+    def extra_work(self, node: Node) -> float: ...
+
+    def extra_bytes(self, node: Node) -> int: ...
+
+    def losses(self, judge: Judge, improved: Callable[[], bool]) -> list[Loss]:
+        """It may first mend what it can, and ask whether that has `improved` the model."""
 
 
 @dataclass
@@ -34,99 +61,106 @@ class Findings:
     alone_db: dict[Node, float] = field(default_factory=dict)  # with only that layer rounded
 
 
-@dataclass
-class Search:
-    judge: Judge
-    candidates: Sequence[Node]
-    only: Callable[[Sequence[Node]], Graph]  # rounds a run of the candidates
-    without: Callable[[Collection[Node]], Graph]  # rounds all the candidates but these
-    extra_bytes: Callable[[Node], int]
-    progress: Progress
-    # Tries to make these layers lose less, and tells whether it changed anything.
-    repair: Callable[[Sequence[Node]], bool] = lambda nodes: False
+class _Step(NamedTuple):
+    kept: list[Node]
+    decibels: float  # estimated
+    price: float  # in decibels
 
-    def run(self, may_keep: bool = True) -> Findings:
-        decibels, passed = self.judge(self.without(()))
-        found = Findings(decibels, decibels, passed)
-        if not self.candidates or (passed and decibels >= GOAL_DB):
-            return found
-        estimates = self._locate(found, self.judge.trials)
-        worst = sorted(found.alone_db, key=found.alone_db.__getitem__)[: self.judge.trials // 6]
-        if self.repair(worst):
-            found.all_db, found.passed = self.judge(self.without(()))
-            found.final_db = decibels = found.all_db
-            found.alone_db |= {node: self.judge(self.only([node]))[0] for node in worst}
-            estimates |= found.alone_db
-        if not may_keep:
-            return found
-        # Speed is worth less the more accuracy is at stake: twice the share for every 6 dB.
-        share = _WORK_SHARE * 2 ** min(max(GOAL_DB - decibels, 0) / 6, 2)
-        self._keep_fewest(found, self._affordable(estimates, share, _BYTE_SHARE), GOAL_DB)
-        if not found.passed:
-            order = self._affordable(estimates, _LAST_RESORT_SHARE, _LAST_RESORT_SHARE)
-            self._keep_fewest(found, order, goal_db=-math.inf)
-        self._release(found, self.judge.trials // 3)
+
+def search(variants: Variants, judge: Judge, may_keep: bool = True) -> Findings:
+    decibels, passed = judge(variants.without(()))
+    found = Findings(decibels, decibels, passed)
+    if passed and decibels >= GOAL_DB:
         return found
 
-    def _locate(self, found: Findings, trials: int) -> dict[Node, float]:
-        """The SQNR that each layer alone leaves: measured, or else its share of its run's."""
-        waiting, done = [(found.all_db, 0, len(self.candidates))], 0
-        estimates: dict[Node, float] = {}
-        while waiting:
-            decibels, start, stop = heapq.heappop(waiting)
-            run = self.candidates[start:stop]
-            if len(run) == 1:
-                found.alone_db[run[0]] = decibels
-            elif (done < trials or not found.alone_db) and decibels < _NEGLIGIBLE_DB:
-                middle, done = (start + stop) // 2, done + 2
-                for half in ((start, middle), (middle, stop)):
-                    variant = self.only(self.candidates[slice(*half)])
-                    heapq.heappush(waiting, (self.judge(variant)[0], *half))
-                self.progress("quantize", min(done / trials, 1))
-            else:
-                estimates |= dict.fromkeys(run, decibels + 10 * math.log10(len(run)))
-        return found.alone_db | estimates
+    def improved() -> bool:
+        decibels, passed = judge(variants.without(()))
+        if better := decibels > found.all_db:
+            found.all_db, found.final_db, found.passed = decibels, decibels, passed
+        return better
 
-    def _affordable(
-        self, estimates: dict[Node, float], of_work: float, of_bytes: float
-    ) -> list[Node]:
-        """The layers that fit in these shares, by how much noise they remove for what they cost."""
-        budgets = (
-            of_work * sum(map(work, self.candidates)) + 1,
-            of_bytes * sum(map(weight_bytes, self.candidates)) + 1,
-        )
-        costs = {n: max(work(n) / budgets[0], self.extra_bytes(n) / budgets[1]) for n in estimates}
-        chosen, spent = [], 0.0
-        for node in sorted(estimates, key=lambda n: estimates[n] + 10 * math.log10(0.1 + costs[n])):
-            if spent + costs[node] <= 1 and estimates[node] < _NEGLIGIBLE_DB:
-                chosen.append(node)
-                spent += costs[node]
-        return chosen
+    losses = sorted(variants.losses(judge, improved), key=lambda loss: -loss.power)
+    powers: dict[Node, float] = Counter()
+    for loss in losses:
+        powers[loss.layer] += loss.power
+    found.alone_db = {node: _decibels(power) for node, power in powers.items()}
+    if may_keep and not (found.passed and found.final_db >= GOAL_DB):
+        # Speed is worth less the more accuracy is at stake: twice the share for every 6 dB.
+        share = _WORK_SHARE * 2 ** min(max(GOAL_DB - found.all_db, 0) / 6, 2)
+        _approach_goal(found, _order(variants, losses, [], share, _BYTE_SHARE), variants, judge)
+    if may_keep and not found.passed:
+        steps = _order(variants, losses, found.kept, _LAST_RESORT_SHARE, _LAST_RESORT_SHARE)
+        _reach_a_pass(found, steps, variants, judge)
+    return found
 
-    def _keep_fewest(self, found: Findings, order: Sequence[Node], goal_db: float) -> None:
-        """Try ever more of `order`, and take more layers only for a clear gain."""
-        count = len(found.kept)
-        while count < len(order) and not (found.passed and found.final_db >= goal_db):
-            count = min(count + 1 + count // 2, len(order))
-            decibels, passed = self.judge(self.without(order[:count]))
-            if decibels >= found.final_db + _WORTH_DB:
-                found.kept, found.final_db, found.passed = list(order[:count]), decibels, passed
 
-    def _release(self, found: Findings, trials: int) -> None:
-        """Round kept layers after all where that costs next to nothing, the dearest first.
+def _order(
+    variants: Variants, losses: Sequence[Loss], kept: list[Node], of_work: float, of_bytes: float
+) -> list[_Step]:
+    """Ever more layers, within these shares: next always those that remove most for their cost."""
+    nodes = list(variants.graph.walk())
+    places = {node: index for index, node in enumerate(nodes)}
+    work_budget = of_work * sum(map(work, nodes)) + 1
+    byte_budget = of_bytes * sum(map(weight_bytes, nodes)) + 1
+    works = {node: variants.extra_work(node) / work_budget for node in nodes}
+    sizes = {node: variants.extra_bytes(node) / byte_budget for node in nodes}
 
-        Layers that can all go are found together: a group is halved only if it cannot.
-        """
-        enough = min(found.final_db - _WORTH_DB / 2, GOAL_DB)
-        by_work = sorted(found.kept, key=work, reverse=True)
-        groups = deque(by_work[start : start + 4] for start in range(0, len(by_work), 4))
-        while groups and trials:
-            group = groups.popleft()
-            if others := [node for node in found.kept if node not in group]:
-                trials -= 1
-                decibels, passed = self.judge(self.without(others))
-                if passed >= found.passed and decibels >= enough:
-                    found.kept, found.final_db, found.passed = others, decibels, passed
-                    continue
-            if len(group) > 1:
-                groups += group[: len(group) // 2], group[len(group) // 2 :]
+    def cost(some: Collection[Node]) -> float:
+        return max(math.fsum(works[n] for n in some), math.fsum(sizes[n] for n in some))
+
+    def price(some: Collection[Node]) -> float:
+        return _BUDGET_DB * cost(some) + _LAYER_DB * len(some)
+
+    raised, steps, too_dear = variants.raised(kept), list[_Step](), set[Loss]()
+    while True:
+        losses = [loss for loss in losses if not loss.owners <= raised]
+        decibels = _decibels(sum(loss.power for loss in losses))
+        steps.append(_Step(kept, decibels, _BUDGET_DB * cost(raised) + _LAYER_DB * len(kept)))
+        needs = {x: x.owners - raised for x in losses if x.owners and x not in too_dear}
+        needs = dict(list(needs.items())[:_CONSIDERED])
+        worth = {
+            loss: sum(other.power for other, its in needs.items() if its <= need) / price(need)
+            for loss, need in needs.items()
+        }
+        for loss in sorted(worth, key=worth.__getitem__, reverse=True):
+            more = sorted([*kept, *needs[loss]], key=places.__getitem__)
+            if cost(raised | needs[loss]) <= 1 and cost(wider := variants.raised(more)) <= 1:
+                kept, raised = more, wider
+                break
+            too_dear.add(loss)
+        else:
+            return steps
+
+
+def _approach_goal(found: Findings, steps: list[_Step], variants: Variants, judge: Judge) -> None:
+    """Try the step that is expected to be best. Each trial corrects the estimates."""
+    now = steps[0]
+    for _ in range(_TRIALS):
+        offset = found.final_db - now.decibels
+        best = max(steps, key=lambda s: min(s.decibels + offset, GOAL_DB + _WORTH_DB) - s.price)
+        if len(best.kept) <= len(now.kept) or not _take(found, best, variants, judge):
+            return
+        if found.final_db >= GOAL_DB:
+            return
+        now = best
+
+
+def _reach_a_pass(found: Findings, steps: list[_Step], variants: Variants, judge: Judge) -> None:
+    now = steps[0]
+    for trial in range(1, _TRIALS + 1):
+        if found.passed or now is steps[-1]:
+            return
+        aim = now.decibels + 3 * trial if trial < _TRIALS else math.inf
+        now = next((step for step in steps if step.decibels >= aim), steps[-1])
+        _take(found, now, variants, judge)
+
+
+def _take(found: Findings, step: _Step, variants: Variants, judge: Judge) -> bool:
+    decibels, passed = judge(variants.without(step.kept))
+    if better := passed > found.passed or decibels >= found.final_db + _WORTH_DB:
+        found.kept, found.final_db, found.passed = step.kept, decibels, passed
+    return better
+
+
+def _decibels(power: float) -> float:
+    return -10 * math.log10(max(power, 1e-20))

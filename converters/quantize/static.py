@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from converters.core.graph import Graph, Node
+from converters.core.graph import Graph, Node, Value
 from converters.data import holds_ranges
 from converters.errors import Blocker, Refusal
 from converters.quantize import account, layers, weight_only
-from converters.quantize.calibration import Calibration, measure
-from converters.quantize.feeds import Feeds, calibration_feeds
-from converters.quantize.insert import Inserter
+from converters.quantize.calibration import activations, measure
+from converters.quantize.feeds import calibration_feeds
 from converters.quantize.judge import Judge
-from converters.quantize.layers import weight_bytes
-from converters.quantize.narrowing import narrow_ranges
 from converters.quantize.placement import (
     Scheme,
     choose_nodes,
@@ -26,14 +23,13 @@ from converters.quantize.placement import (
     mixed_concats,
 )
 from converters.quantize.ports import use_integer_ports
-from converters.quantize.rules import EXACT_MOVES, PRODUCTS, Rules
+from converters.quantize.rules import PRODUCTS, Rules
 from converters.quantize.saved import Ledger
-from converters.quantize.search import Findings, Search
+from converters.quantize.search import search
+from converters.quantize.variants import IntegerVariants
 
 if TYPE_CHECKING:
     from converters.conversion import Conversion
-
-_HEAVY = 0.02  # a float layer with more than this share of the weights stores them as int8
 
 
 def quantize_statically(graph: Graph, job: Conversion, rules: Rules) -> Graph:
@@ -51,10 +47,13 @@ def quantize_statically(graph: Graph, job: Conversion, rules: Rules) -> Graph:
             bits=bits,
             symmetric=scheme.symmetric,
             per_channel=scheme.per_channel,
+            to_round=partial(_to_round, scheme),
         )
-    plan = _Plan(graph, scheme, found, {node for node in graph.nodes if node.source in requested})
+    plan = IntegerVariants(
+        graph, scheme, found, {n for n in graph.nodes if n.source in requested}, job.progress
+    )
     unmeasured = _unmeasured(plan, job)
-    findings = plan.search(feeds, job) if feeds else None
+    findings = search(plan, Judge(graph, feeds), may_keep=not scheme.pure) if feeds else None
     kept = findings.kept if findings else [] if scheme.pure else kept
     if feeds:
         ledger.save(job.folder, found, kept, scheme.per_channel)
@@ -93,58 +92,14 @@ def _scheme(job: Conversion, rules: Rules) -> Scheme:
     )
 
 
-class _Plan:
-    """The variants of a calibrated graph, each with other layers in float."""
-
-    def __init__(
-        self, graph: Graph, scheme: Scheme, found: Calibration, requested: set[Node]
-    ) -> None:
-        self.graph, self.scheme, self.ranges, self.requested = (
-            graph,
-            scheme,
-            found.ranges,
-            requested,
-        )
-        self._inserter = Inserter(graph, scheme, found)
-        self._heavy = max(_HEAVY * sum(map(weight_bytes, graph.nodes)), 1 << 16)
-
-    def chosen(self, kept: Collection[Node] = ()) -> set[Node]:
-        return choose_nodes(self.graph, self.scheme, self.ranges, self.requested.union(kept))
-
-    def without(self, kept: Collection[Node]) -> Graph:
-        return self._inserter.build(self.chosen(kept), list(filter(self._is_packed, kept)))
-
-    def precision(self, node: Node) -> str:
-        return "float32 with int8 weights" if self._is_packed(node) else "float32"
-
-    def extra_bytes(self, node: Node) -> int:
-        return 0 if self._is_packed(node) else weight_bytes(node) * 3 // 4
-
-    def search(self, feeds: Feeds, job: Conversion) -> Findings:
-        chosen, clips = self.chosen(), fused_clips(self.graph)
-        # A move adds no error of its own, and goes to float with the layers around it.
-        fused, moves = set(clips.values()), EXACT_MOVES - {"Concat"}
-        candidates = [
-            n for n in self.graph.nodes if n in chosen and n not in fused and n.op not in moves
-        ]
-
-        def only(run: Sequence[Node]) -> Graph:
-            return self._inserter.build({*run, *(clips[node] for node in run if node in clips)})
-
-        judge = Judge(self.graph, feeds)
-        repair = partial(
-            narrow_ranges, self.graph, ranges=self.ranges, scheme=self.scheme, judge=judge
-        )
-        search = Search(
-            judge, candidates, only, self.without, self.extra_bytes, job.progress, repair
-        )
-        return search.run(may_keep=not self.scheme.pure)
-
-    def _is_packed(self, node: Node) -> bool:
-        return node not in self.requested and weight_bytes(node) > self._heavy
+def _to_round(scheme: Scheme, graph: Graph) -> set[Value]:
+    """The tensors of the integer ops, but for those before a fused clip."""
+    chosen = choose_nodes(graph, scheme, dict.fromkeys(activations(graph), (0.0, 1.0)))
+    found = {value for node in chosen for value in (*node.inputs, *node.outputs)}
+    return found - {node.output for node in fused_clips(graph)}
 
 
-def _unmeasured(plan: _Plan, job: Conversion) -> list[Node]:
+def _unmeasured(plan: IntegerVariants, job: Conversion) -> list[Node]:
     """The layers that saved ranges or a cache say nothing about."""
     chosen = plan.chosen()
     nodes = [
@@ -168,8 +123,13 @@ def _unmeasured(plan: _Plan, job: Conversion) -> list[Node]:
     return nodes
 
 
-def _note_limits(plan: _Plan, chosen: Collection[Node], job: Conversion) -> None:
+def _note_limits(plan: IntegerVariants, chosen: Collection[Node], job: Conversion) -> None:
     nodes = plan.graph.nodes
+    if slow := [n for n in nodes if n.op in PRODUCTS and plan.scheme.is_slow(n)]:
+        job.notes.append(
+            f"{len(slow)} layer(s) stay float, which this runtime computes faster "
+            f"({account.listed(slow)}). For an integer accelerator, use --integer-only."
+        )
     if not chosen:
         job.notes.append(
             "No layer of this model has an integer form here, so it computes in float."

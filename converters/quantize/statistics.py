@@ -11,6 +11,7 @@ from converters.quantize.scales import Range
 
 _DROPPED_BITS = 18  # of a float32, which leaves its sign, its exponent and 5 bits of mantissa
 _BINS = 1 << (32 - _DROPPED_BITS)
+_MANY, _STRIDE = 1 << 15, 11  # a prime, so that it meets every channel
 _MOST_DOUBT = 100.0
 _WELL_SEEN = 1e6  # values of one channel
 _SHRINKS = 0.5 ** np.linspace(0, 3, 25)
@@ -26,18 +27,21 @@ class Extremes:
 
     def add(self, array: Array) -> None:
         half, self._count = self._count % 2, self._count + 1
-        low, high = (f(array, self._axes, keepdims=True, initial=0) for f in (np.min, np.max))
+        low, high = (f(self._axes, keepdims=True, initial=0) for f in (array.min, array.max))
         self._seen += array.size // max(low.size, 1)
         self.lows[half] = np.fmin(self.lows[half], low)
         self.highs[half] = np.fmax(self.highs[half], high)
 
-    def magnitudes(self, limits: Range) -> Array:
-        lows, highs = (np.clip(np.broadcast_arrays(*e), *limits) for e in (self.lows, self.highs))
-        return np.maximum(-lows, highs).astype(np.float32)
+    def span(self, factors: Array | float = 1.0) -> Range:
+        """Of all channels, each multiplied by its factor. Infinities are left out."""
+        ends = np.minimum(*self.lows) * factors, np.maximum(*self.highs) * factors
+        low, high = (np.nan_to_num(end, posinf=0, neginf=0) for end in ends)
+        return float(low.min()), float(high.max())
 
     def expected_peaks(self, limits: Range) -> Array:
         """How large each channel may get on other samples: larger, the more the halves differ."""
-        smaller, larger = np.sort(self.magnitudes(limits), axis=0)
+        lows, highs = (np.clip(np.broadcast_arrays(*e), *limits) for e in (self.lows, self.highs))
+        smaller, larger = np.sort(np.maximum(-lows, highs).astype(np.float32), axis=0)
         with np.errstate(all="ignore"):
             ratios = np.fmin(larger / smaller, _MOST_DOUBT)
         usual = np.quantile(ratios[larger > 0], 0.9) if larger.any() else 1
@@ -56,15 +60,21 @@ class Histogram:
 
     def __init__(self) -> None:
         self.counts = np.zeros(_BINS, np.int64)
-        self.low = self.high = 0.0
+        self.span: Range = (0.0, 0.0)
+        self._turn = 0
 
     def add(self, array: Array) -> None:
         flat = array.ravel()
         low, high = flat.min(initial=0), flat.max(initial=0)
         if not np.isfinite(low) or not np.isfinite(high):
             return self.add(flat[np.isfinite(flat)])
-        self.low, self.high = min(self.low, float(low)), max(self.high, float(high))
-        self.counts += np.bincount(flat.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+        self.span = min(self.span[0], float(low)), max(self.span[1], float(high))
+        bits, self._turn = flat.view(np.uint32), self._turn + 1
+        if flat.size < _MANY:
+            np.add.at(self.counts, bits >> _DROPPED_BITS, 1)
+        else:  # a share of the values shows the bulk, and the ends show what is rare
+            np.add.at(self.counts, bits[self._turn % _STRIDE :: _STRIDE] >> _DROPPED_BITS, _STRIDE)
+            self.counts[np.array([low, high]).view(np.uint32) >> _DROPPED_BITS] += 1
 
     def best_range(self, limits: Range, steps: int, symmetric: bool, caution: float) -> Range:
         """The range with the least squared error, from rounding and from clipping together.
@@ -72,7 +82,7 @@ class Histogram:
         Values beyond `limits` make no difference to their readers, so they cost nothing to clip.
         Clipping counts `caution` times, since rare large values tend to be the ones that matter.
         """
-        low, high = max(self.low, limits[0]), min(self.high, limits[1])
+        low, high = max(self.span[0], limits[0]), min(self.span[1], limits[1])
         (used,) = self.counts.nonzero()
         middles = (used.astype(np.uint32) << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).view("f")
         values, counts = middles.astype(np.float64).clip(low, high), self.counts[used]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,10 +14,12 @@ from converters.errors import Refusal
 from converters.quantize import account, layers
 from converters.quantize.rules import Rules
 from converters.quantize.scales import constant
-from converters.quantize.weights import Moments, Rounded, Rounder, row_scales
+from converters.quantize.weights import Rounded, Rounder, row_scales
 
 if TYPE_CHECKING:
     from converters.conversion import Conversion
+    from converters.quantize.judge import Judge
+    from converters.quantize.search import Loss
 
 # A layer below both bounds saves too little to be worth its rounding error.
 _SMALL, _SMALL_SHARE = 4096, 0.01
@@ -25,46 +27,22 @@ _SMALL, _SMALL_SHARE = 4096, 0.01
 
 def quantize_weights(graph: Graph, job: Conversion, rules: Rules) -> Graph:
     """With samples, rounding errors are made to cancel and sensitive layers keep more bits."""
-    options, requested = job.options, account.requested_sources(graph, job)
-    per_channel = options.per_channel and not rules.per_tensor
-    nodes = [node for node in _worthwhile(graph) if node.source not in requested]
-    narrow = options.precision == "int4"
-    candidates = [node for node in nodes if not narrow or node.op == "Linear"]
-    if narrow and not candidates:
+    requested = account.requested_sources(graph, job)
+    variants, findings = _Variants(graph, job, rules, requested), None
+    narrow = variants.bits < 8
+    if narrow and not variants.candidates:
         raise Refusal(
             "int4 applies to the weights of matrix products, and this model has none. "
             "Use --precision dynamic or int8."
         )
-    moments: dict[Node, Moments] = {}
-    findings = None
-
-    rounder = Rounder(per_channel, moments)
-
-    def variant(run: Collection[Node], others: Collection[Node] = ()) -> Graph:
-        packed = {node: rounder(node, 8) for node in others}
-        packed |= {node: rounder(node, 4 if narrow else 8) for node in run}
-        twin = graph.copy()
-        pairs = zip(graph.walk(), twin.walk(), strict=True)
-        _pack(twin, {new: packed[old] for old, new in pairs if old in packed})
-        return twin
-
-    def without(kept: Collection[Node]) -> Graph:
-        run = [node for node in candidates if node not in kept]
-        return variant(run, [node for node in nodes if node not in run] if narrow else ())
-
-    def extra_bytes(node: Node) -> int:
-        size = node.inputs[1].size if layers.has_weights(node) else 0
-        return size // 2 if narrow and node.source not in requested else 3 * size
-
-    if options.calibration:
+    if job.options.calibration:
         from converters.quantize import calibration, feeds
         from converters.quantize.judge import Judge
-        from converters.quantize.search import Search
+        from converters.quantize.search import search
 
         if samples := feeds.optional_feeds(graph, job):
-            moments.update(calibration.measure_moments(graph, samples, job.progress))
-            judge = Judge(graph, samples)
-            findings = Search(judge, candidates, variant, without, extra_bytes, job.progress).run()
+            variants.rounder.moments = calibration.measure_moments(graph, samples, job.progress)
+            findings = search(variants, Judge(graph, samples))
     if narrow and not findings:
         job.notes.append(
             "With samples in --calibration, 4-bit weights are rounded far more accurately, and "
@@ -73,11 +51,52 @@ def quantize_weights(graph: Graph, job: Conversion, rules: Rules) -> Graph:
     kept = findings.kept if findings else []
     described = dict.fromkeys(kept, ("int8 weights" if narrow else "float32", "sensitive"))
     described |= {n: ("float32", "requested") for n in graph.walk() if n.source in requested}
-    lowered = [node for node in nodes if narrow or node not in kept]
-    account.record(job, graph, lowered, described, extra_bytes, findings)
-    result = without(kept)
+    lowered = [node for node in variants.nodes if narrow or node not in kept]
+    account.record(job, graph, lowered, described, variants.extra_bytes, findings)
+    result = variants.without(kept)
     _pack_tables(result, requested)
     return result
+
+
+class _Variants:
+    """A kept layer has 8-bit weights where the others have 4, and else float ones."""
+
+    def __init__(
+        self, graph: Graph, job: Conversion, rules: Rules, requested: Collection[str]
+    ) -> None:
+        self.graph, self._progress = graph, job.progress
+        self.bits = 4 if job.options.precision == "int4" else 8
+        self.rounder = Rounder(job.options.per_channel and not rules.per_tensor)
+        self.nodes = [node for node in _worthwhile(graph) if node.source not in requested]
+        self.candidates = {node for node in self.nodes if self.bits == 8 or node.op == "Linear"}
+
+    def without(self, kept: Collection[Node]) -> Graph:
+        bits = dict.fromkeys(self.nodes if self.bits < 8 else (), 8)
+        bits |= dict.fromkeys(self.candidates.difference(kept), self.bits)
+        twin = self.graph.copy()
+        pairs = zip(self.graph.walk(), twin.walk(), strict=True)
+        _pack(twin, {new: self.rounder(old, bits[old]) for old, new in pairs if old in bits})
+        return twin
+
+    def raised(self, kept: Collection[Node]) -> set[Node]:
+        return set(kept)
+
+    def extra_work(self, node: Node) -> float:
+        return layers.work(node)
+
+    def extra_bytes(self, node: Node) -> int:
+        size = layers.weight_bytes(node)
+        return size // 8 if self.bits < 8 and node in self.candidates else size * 3 // 4
+
+    def losses(self, judge: Judge, improved: Callable[[], bool]) -> list[Loss]:
+        from converters.quantize.search import Loss
+        from converters.quantize.sensitivity import measure_noise
+
+        outer = {n: self.rounder(n, self.bits) for n in self.graph.nodes if n in self.candidates}
+        powers = measure_noise(self.graph, judge, {}, outer, self._progress)[1]
+        usual = float(np.mean([*powers.values()] or [1e-3]))  # for those in loops and branches
+        nodes = filter(self.candidates.__contains__, self.nodes)
+        return [Loss(powers.get(node, usual), node, frozenset([node])) for node in nodes]
 
 
 def pack_the_rest(graph: Graph, requested: Collection[str], per_channel: bool) -> None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from converters.core import evaluate
 from converters.core.graph import Array, Node, Quant, Value
-from converters.core.ops import FLOAT, kernel_spans
+from converters.core.ops import FLOAT
 from converters.quantize import layers
 from converters.quantize.scales import add_node, constant
 
@@ -18,6 +20,11 @@ _BLOCK = 600  # the most inputs whose errors are traded against each other
 _GROUP = 32  # the 4-bit weights that share a scale
 _BATCH = 32  # the inputs rounded between two matrix products
 _ROWS = 128  # positions taken from each sample
+_PATCHES_AT_ONCE = 512
+# The factors by which a scale may shrink, for each reason.
+_FEW_LEVELS = np.linspace(1, 0.5, 6, dtype=np.float32)
+_IDLE_INPUTS = np.geomspace(1, 1 / 32, 11, dtype=np.float32)
+_OUTLYING = 8  # times the size of the weights that count
 _SMALLEST_SCALE = 1e-12
 
 
@@ -32,30 +39,37 @@ class Moments:
         )
         self.shape = (groups * parts, inputs // parts * taps)
         self.count = 0
-        self.sum = np.zeros(self.shape)
-        self.outer = np.zeros((*self.shape, self.shape[1]), np.float32)
+        self._sum = np.zeros(self.shape)
+        self._outer = np.zeros((*self.shape, self.shape[1]), np.float32)
         self._centre: Array | None = None
+        self._waiting: list[Array] = []  # a product of many patches at once is far quicker
+        self._summed = 0
         self._rng = np.random.default_rng(0)
 
     def add(self, x: Array) -> None:
-        rows = self._patches(x).reshape(-1, *self.shape).swapaxes(0, 1)
-        if not rows.size or not np.isfinite(rows).all():
-            return
-        if self._centre is None:  # summing around it keeps float32 from cancelling
-            self._centre = rows.mean(1, keepdims=True)
-        rows = rows - self._centre
-        self.count += rows.shape[1]
-        self.sum += rows.sum(1)
-        self.outer += rows.swapaxes(1, 2) @ rows
+        if x.size and np.isfinite(patches := self._patches(x)).all():
+            self._waiting.append(patches.reshape(*self.shape, -1))
+            self.count += patches.shape[-1]
+        if self.count - self._summed >= _PATCHES_AT_ONCE:
+            self._catch_up()
 
     def mean(self) -> Array:
+        self._catch_up()
         assert self._centre is not None
-        return (self.sum / self.count + self._centre[:, 0]).ravel()
+        return (self._sum / self.count + self._centre[..., 0]).ravel()
+
+    def variances(self) -> Array:
+        """Of each input. One that stayed idle may yet vary, and the more so the fewer were seen."""
+        self._catch_up()
+        found = np.einsum("bii->bi", self._outer) / self.count - np.square(self._sum / self.count)
+        found = np.abs(found).ravel()
+        return (found + found.mean() / self.count + 1e-30).astype(np.float32)
 
     def feedback(self) -> Array:
         """[blocks, n, n]: how much of each input's rounding error each earlier one takes up."""
-        shift = self.sum / self.count
-        covariance = self.outer / self.count - shift[:, :, None] * shift[:, None]
+        self._catch_up()
+        shift = self._sum / self.count
+        covariance = self._outer / self.count - shift[:, :, None] * shift[:, None]
         size = self.shape[1]
         diagonal = np.einsum("bii->bi", covariance)  # a view
         damping = 0.01 + 0.5 * size / self.count  # few rows show correlations that are not there
@@ -63,22 +77,43 @@ class Moments:
         lower = np.linalg.cholesky(covariance)
         return (lower / np.einsum("bii->bi", lower)[:, None]).astype(np.float32)
 
+    def _catch_up(self) -> None:
+        if not self._waiting:
+            return
+        patches, self._waiting, self._summed = np.concatenate(self._waiting, 2), [], self.count
+        if self._centre is None:  # summing around it keeps float32 from cancelling
+            self._centre = patches.mean(2, keepdims=True)
+        patches -= self._centre
+        self._sum += patches.sum(2)
+        self._outer += patches @ patches.mT
+
     def _patches(self, x: Array) -> Array:
+        """[inputs, taps, count]: some of the patches."""
         if self.node.op == "Linear":
             rows = x.reshape(-1, x.shape[-1])
-            return rows[self._pick(len(rows))]
-        attrs, kernel = self.node.attrs, self.node.inputs[1].shape[2:]
-        spans = kernel_spans(kernel, attrs["dilations"])
-        pads = [((n - 1) // 2, n // 2) for n in spans] if attrs["pads"] == "same" else attrs["pads"]
-        padded = np.pad(x, [(0, 0), (0, 0), *pads]) if np.any(pads) else x
-        windows = sliding_window_view(padded, spans, tuple(range(2, x.ndim)))
-        steps = (slice(None, None, step) for step in (*attrs["strides"], *attrs["dilations"]))
-        windows = np.moveaxis(windows[:, :, *steps], 1, x.ndim - 1)
-        places = windows.shape[: x.ndim - 1]
-        return windows[np.unravel_index(self._pick(int(np.prod(places))), places)]
+            return rows[self._pick(len(rows))].T[:, None]
+        places, inside = _patch_places(tuple(layers.window(self.node, x.shape[2:])), x.shape[2:])
+        image, picked = np.divmod(self._pick(len(x) * places.shape[1]), places.shape[1])
+        pixels = x.swapaxes(0, 1).reshape(x.shape[1], -1)
+        patches = pixels.take(places[:, picked] + image * x[0, 0].size, 1)
+        return patches if inside is None else patches * inside[:, picked]
 
     def _pick(self, count: int) -> Array:
-        return self._rng.choice(count, min(count, _ROWS), replace=False)
+        return np.arange(count) if count <= _ROWS else self._rng.integers(count, size=_ROWS)
+
+
+@lru_cache(32)
+def _patch_places(
+    window: tuple[layers.WindowAxis, ...], sizes: tuple[int, ...]
+) -> tuple[Array, Array | None]:
+    """[taps, patches]: the pixel that each tap reads, and where there is padding, if it is none."""
+    pixels = np.arange(math.prod(sizes), dtype=np.int32).reshape(sizes)
+    padded = np.pad(pixels, [(axis.before, axis.after) for axis in window], constant_values=-1)
+    patches = sliding_window_view(padded, [(axis.taps - 1) * axis.dilation + 1 for axis in window])
+    steps = [axis.stride for axis in window] + [axis.dilation for axis in window]
+    patches = patches[tuple(slice(None, None, step) for step in steps)]
+    places = patches.reshape(-1, math.prod(axis.taps for axis in window)).T
+    return places, places >= 0 if (places < 0).any() else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,18 +158,23 @@ def round_weights(
     rows = matrix.reshape(groups * outputs, -1)
     top = 2 ** (bits - 1) - 1
     block = _block_size(node) if bits < 8 and per_channel else None
+    moments = moments if moments and moments.count else None
+    importance = moments and np.broadcast_to(
+        moments.variances().reshape(groups, 1, -1), (groups, outputs, rows.shape[1])
+    ).reshape(rows.shape)
     if block:
-        scale = row_scales(rows.reshape(-1, block), top).reshape(len(rows), -1)
+        importance = None if importance is None else importance.reshape(-1, block)
+        scale = row_scales(rows.reshape(-1, block), top, importance).reshape(len(rows), -1)
         scale = np.maximum(scale.astype(np.float16), 1e-7, dtype=np.float32)  # as LiteRT stores it
         quant = Quant(scale.T, np.zeros(scale.T.shape, np.int8), 0, bits, block)
         step = scale.repeat(block, 1)
     else:
-        scale = np.maximum(row_scales(rows, top), least_scale, dtype=np.float32)
+        scale = np.maximum(row_scales(rows, top, importance), least_scale, dtype=np.float32)
         scale = scale if per_channel else scale.max(keepdims=True)
         axis = layers.WEIGHT_AXIS[node.op] if len(scale) > 1 else None
         quant = Quant(scale, np.zeros(len(scale), np.int8), axis, bits if bits < 8 else None)
         step = scale[:, None]
-    if moments and moments.count:
+    if moments:
         steps = np.broadcast_to(step, rows.shape)
         stored = _round_with_feedback(rows, steps, groups, moments.feedback(), top)
         mean = moments.mean()
@@ -160,19 +200,31 @@ def integer_bias(bias: Array, x: Quant, weights: Quant) -> tuple[Array, Quant]:
     return evaluate.quantize(bias.astype(np.float64), quant), quant
 
 
-def row_scales(rows: Array, top: int) -> Array:
-    """Each row's step. With few levels, clipping the largest weights saves more than it costs."""
+def row_scales(rows: Array, top: int, importance: Array | None = None) -> Array:
+    """Each row's step. Clipping its largest weights can save more than it costs: where there are
+    few levels, or where those weights' inputs hardly vary, as their `importance` tells.
+    """
     peaks = np.maximum(rows.max(1), -rows.min(1))
     peaks = np.where(peaks > 0, peaks, peaks.max())
-    full = np.maximum(peaks / top, _SMALLEST_SCALE)
-    if top >= 127:
-        return full
-    shrinks = np.linspace(1, 0.5, 6, dtype=np.float32)
+    scales = np.maximum(peaks / top, _SMALLEST_SCALE)
+    if top < 127:
+        return scales * _best_shrinks(rows / scales[:, None], top, importance, _FEW_LEVELS)
+    if importance is not None:
+        usual = np.einsum("ij,ij,ij->i", rows, rows, importance) / importance.sum(1)
+        if (odd := peaks * peaks > _OUTLYING**2 * usual).any():
+            steps = rows[odd] / scales[odd, None]
+            scales[odd] *= _best_shrinks(steps, top, importance[odd], _IDLE_INPUTS)
+    return scales
+
+
+def _best_shrinks(steps: Array, top: int, importance: Array | None, shrinks: Array) -> Array:
     errors = []
     for shrink in shrinks:
-        steps = rows / (full * shrink)[:, None]
-        errors.append(np.square(steps - np.rint(steps).clip(-top, top)).sum(1) * shrink**2)
-    return full * shrinks[np.argmin(errors, 0)]
+        error = steps / shrink
+        error -= np.rint(error).clip(-top, top)
+        weighted = error if importance is None else error * importance
+        errors.append(np.einsum("ij,ij->i", weighted, error) * shrink**2)
+    return shrinks[np.argmin(errors, 0)]
 
 
 def _round_with_feedback(

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
-from converters.core.graph import Graph, Node, Value
+import numpy as np
+
+from converters.core.graph import Graph, Node, Quant, Value
+from converters.core.rewrite import Rewriter, rewrite
+from converters.formats.litert import xnnpack
 from converters.passes.padding import needs_explicit_padding
 from converters.quantize import Rules, quantize
 from converters.quantize.account import listed, record
 from converters.quantize.fold import fold_integers
 from converters.quantize.rules import COMMON, PRODUCTS
-from converters.quantize.scales import constant
+from converters.quantize.scales import constant, per_tensor
 from converters.quantize.sources import symmetric_weights
 
 if TYPE_CHECKING:
@@ -29,19 +34,40 @@ def rules_for(job: Conversion) -> Rules:
     only_integers = pure or options.integer_only or options.io_type != "float"
     ops = COMMON | _LAST_RESORT if only_integers else COMMON | {"Gelu"}
     rules = Rules(ops=ops, fixed_scales=True, pure=pure)
-    return replace(rules, ops=ops - _NO_INT16) if options.precision == "int16x8" else rules
+    if options.precision == "int16x8":
+        return replace(rules, ops=ops - _NO_INT16)
+    if options.precision == "int8" and options.profile == "cpu" and not only_integers:
+        return replace(rules, slow=_is_slow_in_xnnpack, hybrid=True)
+    return rules
+
+
+def _is_slow_in_xnnpack(node: Node) -> bool:
+    """Timed on one thread, these take 3 to 20 times as long in int8 as in float. Gelu ties."""
+    if node.op == "Conv":
+        channels, depth, *kernel = node.inputs[1].static_shape
+        return depth == 1 < channels == node.attrs["group"] and math.prod(kernel) > 25
+    if node.op == "Resize":
+        return node.attrs["mode"] == "linear"
+    return node.op in ("PRelu", "MatMul", "Softmax", "AveragePool", "Gelu")
 
 
 def before_layout(graph: Graph, job: Conversion) -> Graph:
-    return quantize(graph, job, rules_for(job))
+    rules = rules_for(job)
+    graph = quantize(graph, job, rules)
+    if rules.slow:
+        xnnpack.before_layout(graph)  # for the layers that stay float
+    return graph
 
 
 def after_layout(graph: Graph, job: Conversion) -> Graph:
-    ops = COMMON | _LAST_RESORT
+    ops, slow = COMMON | _LAST_RESORT, rules_for(job).slow
     ops -= _NO_INT16 if job.options.precision == "int16x8" else set()
     # An average that leaves explicit padding out needs a factor for each place, in float.
     barred = {n for n in graph.walk() if n.op == "AveragePool" and needs_explicit_padding(n)}
+    barred.update(n for n in graph.walk() if slow and n.op != "Conv" and slow(n))
     fold_integers(graph, ops, fixed_scales=True, barred=barred)
+    if slow:
+        rewrite(graph, {"HardSwish": _gated})
     if "quantization" not in job.details and any(node.output.quant for node in graph.walk()):
         _note_float_layers(graph, job)
     hybrid = cache(_hybrid_weights)
@@ -50,6 +76,25 @@ def after_layout(graph: Graph, job: Conversion) -> Graph:
             node.inputs[1] = hybrid(maker)
     graph.sweep()
     return graph
+
+
+def _gated(b: Rewriter, node: Node) -> Value | None:
+    """XNNPACK has no int8 HardSwish, but it makes one table look-up of these three ops."""
+    x, y = node.inputs[0], node.output
+    if not x.quant or not y.quant:
+        return None
+
+    def step(op: str, a: Value, other: Value, grid: Quant | None) -> Value:
+        result = b.node(op, [a, other], {})
+        result.quant = grid
+        return result
+
+    def number(real: float) -> Value:
+        return constant(np.full([1] * x.rank, 127, np.int8), per_tensor(real / 127, 0, np.int8))
+
+    sixth = step("Mul", x, number(1 / 6), replace(x.quant, scale=x.quant.scale / 6))
+    gate = step("Add", sixth, number(0.5), per_tensor(1 / 255, -128, np.int8))  # its grid clips it
+    return step("Mul", x, gate, y.quant)
 
 
 def _hybrid_weights(node: Node) -> Value:

@@ -1,0 +1,121 @@
+"""How much noise each rounding adds to the model's outputs, from one backward pass a sample.
+
+To first order, an error `e` in a tensor with gradient `g` moves the outputs by `sum(g * e)`.
+Each figure here is the mean square of that, as a share of the outputs' own power.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from converters.conversion import Progress
+from converters.core.graph import Array, Graph, Node, Quant, Value
+from converters.quantize.gradients import backpropagate
+from converters.quantize.judge import Judge
+from converters.quantize.layers import channel_axis
+from converters.quantize.probe import observe
+from converters.quantize.scales import Range, constant, span_of
+from converters.quantize.weights import Rounded
+
+_FACTORS = np.float32([2, 1.4, 1, 0.8, 0.64, 0.5, 0.4, 0.3])  # by which an end of a range may move
+_AS_IT_IS = 2
+_CAUTION = 5.0  # few samples show little of the clipping that others will meet
+_INERTIA = 0.5  # an end moves only for a clear gain
+
+
+@dataclass
+class TensorNoise:
+    """What a grid costs by rounding, and by clipping at each of several low and high ends."""
+
+    grid: Quant
+    rounding: float = 0.0
+    clipping: Array = field(default_factory=lambda: np.zeros((2, len(_FACTORS))))
+
+    @property
+    def power(self) -> float:
+        return self.rounding + float(self.clipping[:, _AS_IT_IS].sum())
+
+    def add(self, x: Array, gradient: Array) -> None:
+        step = self.grid.scale[0]
+        steps = x / step
+        axis = 1 if x.ndim >= 4 else x.ndim - 1
+        self.rounding += _effect(gradient, np.rint(steps) - steps, axis) * float(step) ** 2
+        for side, end in enumerate(span_of(self.grid)):
+            beyond = x > end * _FACTORS[-1] if side else x < end * _FACTORS[-1]
+            if (places := np.flatnonzero(beyond)).size:
+                excess = np.abs(x.take(places)) - abs(end) * _FACTORS[:, None]
+                moved = np.maximum(excess, 0) @ gradient.take(places)
+                self.clipping[side] += np.square(np.nan_to_num(moved), dtype=np.float64)
+
+    def best_range(self, movable: tuple[bool, bool], symmetric: bool) -> tuple[Range, float]:
+        """The range with the least noise if these of its ends may move, and its rounding noise."""
+        low, high = span_of(self.grid)
+        lows, highs = low * _FACTORS, high * _FACTORS
+        spans = 2 * np.maximum.outer(-lows, highs) if symmetric else np.add.outer(-lows, highs)
+        rounding = self.rounding * np.square(spans / spans[_AS_IT_IS, _AS_IT_IS])
+        allowed = np.array(movable)[:, None] | (_FACTORS == 1)
+        clipping = np.add.outer(*np.where(allowed, self.clipping, np.inf))
+        moving = 1 + _INERTIA * np.add.outer(*[np.abs(np.log(_FACTORS))] * 2)
+        i, j = np.unravel_index(((rounding + _CAUTION * clipping) * moving).argmin(), spans.shape)
+        return (float(lows[i]), float(highs[j])), float(rounding[i, j])
+
+
+def measure_noise(
+    graph: Graph,
+    judge: Judge,
+    grids: Mapping[Value, Quant],
+    weights: Mapping[Node, Rounded],
+    progress: Progress,
+) -> tuple[dict[Value, TensorNoise], dict[Node, float]]:
+    """The noise of each tensor on its grid, and of each layer's rounded weights."""
+    tensors = {value: TensorNoise(grid) for value, grid in grids.items()}
+    layers = dict.fromkeys(weights, 0.0)
+    nodes, shadows = _with_shadows(graph, weights)
+    values = [v for node in graph.nodes for v in (*node.inputs, *node.outputs)]
+    values = list(dict.fromkeys([*values, *judge.watched, *shadows.values()]))
+    feeds, rng = judge.studied, np.random.default_rng(0)
+    for index, row in enumerate(observe(Graph(graph.inputs, [], nodes), values, feeds)):
+        progress("quantize", 0.7 * index / len(feeds))
+        arrays = dict(zip(values, row, strict=True))
+        seeds = {
+            value: rng.choice(np.float32([-1, 1]), arrays[value].shape)
+            * judge.weight(value, arrays[value])
+            / np.float32(len(feeds) ** 0.5)
+            for value in judge.watched
+        }
+        for value, gradient in backpropagate(graph, arrays, seeds):
+            x = arrays[value]
+            with np.errstate(all="ignore"):
+                if value in tensors:
+                    tensors[value].add(x, gradient)
+                if (node := value.node) and node in shadows:
+                    error = arrays[shadows[node]] - x
+                    layers[node] += _effect(gradient, error, channel_axis(node))
+        row.clear()
+        arrays.clear()
+    return tensors, layers
+
+
+def _with_shadows(
+    graph: Graph, weights: Mapping[Node, Rounded]
+) -> tuple[list[Node], dict[Node, Value]]:
+    """Beside each layer, one that computes the same from the rounded weights."""
+    nodes, shadows, real = list(graph.nodes), {}, dict[Rounded, Value]()
+    for node, rounded in weights.items():
+        if rounded not in real:
+            real[rounded] = rounded.dequantized(nodes, node.source)
+        inputs = [node.inputs[0], real[rounded], constant(rounded.bias.astype(np.float32))]
+        shadows[node] = shadow = Value(node.output.dtype, node.output.shape)
+        shadow.node = Node(node.op, inputs, node.attrs, [shadow], node.source)
+        nodes.append(shadow.node)
+    return nodes, shadows
+
+
+def _effect(gradient: Array, error: Array, axis: int) -> float:
+    """The errors within a channel may add up, as on a flat background. Channels are independent."""
+    axes = list(range(error.ndim))
+    moved = np.einsum(gradient, axes, error, axes, axes[axis : axis + 1])
+    return float(np.square(np.nan_to_num(moved), dtype=np.float64).sum())

@@ -1,0 +1,105 @@
+"""The variants of a calibrated graph, each with other layers in float, and what each loses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from converters.conversion import Progress
+from converters.core.graph import Graph, Node, Value
+from converters.quantize import layers
+from converters.quantize.calibration import Calibration
+from converters.quantize.insert import Inserter
+from converters.quantize.judge import Judge
+from converters.quantize.narrowing import better_ranges
+from converters.quantize.placement import Grids, Scheme, choose_nodes, fused_clips
+from converters.quantize.rules import EXACT_MOVES, PRODUCTS
+from converters.quantize.search import Loss
+from converters.quantize.sensitivity import measure_noise
+
+_HEAVY = 0.02  # a float layer with more than this share of the weights stores them as int8
+_HYBRID_WORK = 0.1  # what is left of a layer's cost in float, where the runtime uses integers
+_MOVES = EXACT_MOVES - {"Concat"}  # they add no error, and go to float with the layer before them
+
+
+class IntegerVariants:
+    def __init__(
+        self,
+        graph: Graph,
+        scheme: Scheme,
+        found: Calibration,
+        requested: set[Node],
+        progress: Progress,
+    ) -> None:
+        self.graph, self.scheme, self.requested = graph, scheme, requested
+        self.ranges, self._found, self._progress = found.ranges, found, progress
+        self._inserter = Inserter(graph, scheme, found)
+        self._heavy = max(_HEAVY * sum(map(layers.weight_bytes, graph.nodes)), 1 << 16)
+        self._all = self.chosen()
+
+    def chosen(self, kept: Collection[Node] = ()) -> set[Node]:
+        return choose_nodes(self.graph, self.scheme, self.ranges, self.requested.union(kept))
+
+    def without(self, kept: Collection[Node]) -> Graph:
+        return self._inserter.build(self.chosen(kept), set(filter(self._is_packed, kept)))
+
+    def raised(self, kept: Collection[Node]) -> set[Node]:
+        return self._all - self.chosen(kept)
+
+    def precision(self, node: Node) -> str:
+        return "float32 with int8 weights" if self._is_packed(node) else "float32"
+
+    def extra_work(self, node: Node) -> float:
+        return layers.work(node) * (_HYBRID_WORK if self._is_hybrid(node) else 1)
+
+    def extra_bytes(self, node: Node) -> int:
+        return 0 if self._is_packed(node) else layers.weight_bytes(node) * 3 // 4
+
+    def losses(self, judge: Judge, improved: Callable[[], bool]) -> list[Loss]:
+        owners, grids = self._owners(), Grids(self.graph, self._all, self.scheme, self.ranges)
+        weighted = (n for n in self.graph.nodes if n in self._all and layers.has_weights(n))
+        tensors, weights = measure_noise(
+            self.graph,
+            judge,
+            {value: grids[value] for value in owners},
+            {node: self._inserter.rounded(node) for node in weighted},
+            self._progress,
+        )
+        powers = {value: noise.power for value, noise in tensors.items()}
+        if better := better_ranges(self.graph, tensors, self._found, self.scheme, judge):
+            before = dict(self.ranges)
+            self.ranges.update({value: span for value, (span, _) in better.items()})
+            if improved():
+                powers |= {value: power for value, (_, power) in better.items()}
+            else:
+                self.ranges.update(before)
+        return [Loss(powers[v], nodes[0], frozenset(nodes)) for v, nodes in owners.items()] + [
+            Loss(power, node, frozenset(() if self._is_packed(node) else [node]))
+            for node, power in weights.items()
+        ]
+
+    def _owners(self) -> dict[Value, list[Node]]:
+        """The tensors that are rounded, and the integer layers that write and then read each."""
+        around, clips = self.scheme.rules.placement == "around", fused_clips(self.graph)
+        fused = {clip for node, clip in clips.items() if node in self._all}
+        owners: dict[Value, list[Node]] = {}
+        origins: dict[Value, Value] = {}
+        for node in self.graph.nodes:
+            if node not in self._all or node in fused or not (around or node.op in PRODUCTS):
+                continue
+            read = [origins.get(value, value) for value in node.inputs]
+            read = list(filter(layers.is_activation, read))
+            if node.op in _MOVES and read and read[0] in owners:
+                origins.update(dict.fromkeys(node.outputs, read[0]))
+                continue
+            for value in read:
+                owners.setdefault(value, []).append(node)
+            if around:
+                owners.update({value: [node] for value in clips.get(node, node).outputs})
+        return owners
+
+    def _is_hybrid(self, node: Node) -> bool:
+        return self.scheme.rules.hybrid and node.op == "Linear" and self._is_packed(node)
+
+    def _is_packed(self, node: Node) -> bool:
+        least = 1 << 16 if self.scheme.rules.hybrid and node.op == "Linear" else self._heavy
+        return node not in self.requested and layers.weight_bytes(node) > least

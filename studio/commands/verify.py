@@ -15,7 +15,7 @@ from studio.commands import flags
 from studio.commands.isolation import Outcome, run_isolated
 from studio.commands.text import report_text, show
 
-_OPTIONS = {"inputs", "layers", "device", "shape", "signature", "cut_inputs", "cut_outputs"}
+_OPTIONS = "inputs", "labels", "layers", "device", "shape", "signature", "cut_inputs", "cut_outputs"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

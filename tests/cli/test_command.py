@@ -38,6 +38,23 @@ def imported(words):
     return {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
 
 
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run(command("inspect net.onnx"), stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_verify_scores_accuracy_on_labels(pytestconfig):
+    digits = pytestconfig.rootpath / "samples/digits"
+    source, data = digits / "digits.onnx", f"--inputs {digits}/calibration.zip"
+    assert modelport(f"convert {source} --to onnx --precision fp16 --no-verify").returncode == 0
+    done = modelport(f"verify {source} digits-onnx-fp16 {data} --labels {digits}/labels.csv --json")
+    task = json.loads(done.stdout)["task"]
+    assert min(task["source_accuracy"], task["converted_accuracy"]) > 0.9
+
+
 def test_each_target_and_precision_gets_a_folder(tmp_path):
     done = modelport("convert --precision fp32 fp16 net.onnx --to tflite --to onnx -o out --json")
     assert (done.returncode, done.stderr) == (0, "")

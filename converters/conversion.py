@@ -27,6 +27,7 @@ class Conversion:
     progress: Progress = lambda stage, done: None
     notes: list[str] = field(default_factory=list)  # sentences for the report
     details: dict[str, Any] = field(default_factory=dict)  # JSON for the report, by topic
+    kept_precision: str | None = None  # of a quantized source that stays so
 
     @cached_property
     def hub(self) -> Hub:

@@ -176,6 +176,7 @@ def _save_example(report: Report, folder: Path) -> None:
 def _finish(report: Report, job: Conversion, clock: _Stopwatch) -> Report:
     report.notes = list(dict.fromkeys([*job.notes, *report.notes]))
     report.details = job.details | report.details
+    report.precision = job.kept_precision or report.precision
     report.options = recipe(job.options)
     report.versions, report.timings = versions(), clock.seconds()
     report.files = sorted({*results.files_in(job.folder), REPORT_FILE})

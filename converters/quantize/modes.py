@@ -23,6 +23,7 @@ def apply_precision(graph: Graph, job: Conversion, rules: Rules) -> Graph:
         if job.options.dequantize:
             job.notes.append("The source's quantized layers were turned back to float.")
         elif precision == "fp32" or precision == _precision_of(types):
+            job.kept_precision = _precision_of(types)
             return _keep(graph, job, rules)
         elif types or precision == "fp16":
             raise Refusal(

@@ -65,6 +65,7 @@ def inspection_text(found: Inspection, tensors: bool) -> str:
 def _tensor(spec: TensorSpec) -> list[str]:
     extras = [f"perm {spec.perm}"] * bool(spec.perm)
     extras += [f"scale {spec.scale:.6g}, zero point {spec.zero_point}"] if spec.scale else []
+    extras += [f"at position {spec.position}"] * (spec.position is not None)
     return [spec.name, spec.dtype, _shape(spec.shape), ", ".join(extras)]
 
 

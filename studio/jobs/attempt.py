@@ -10,12 +10,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from sqlalchemy import delete, update
 from sqlalchemy.orm import Session
 
 from converters.errors import Refusal
+from converters.options import Precision
+from converters.report import Report
 from studio.errors import NoSpace, TooLarge
 from studio.jobs import outcome
 from studio.jobs.outcome import Failure
@@ -40,7 +42,7 @@ Value = TypeVar("Value")
 class Result:
     folder: str
     size: int
-    verdict: str | None
+    report: Report | None  # of a job that is kept in the history
 
 
 class Attempt:
@@ -155,10 +157,10 @@ class Attempt:
                 lambda: self._tick(said),
                 "question_seconds" if job.queue == "quick" else "job_seconds",
             )
-            verdict = outcome.verdict_of(report) if task.listed else None
+            checked = outcome.as_report(report) if task.listed else None
             folder = result_folder(job.id, job.attempt, self.ticket)
             files.publish(out / "result", folder)
-        return Result(folder, size, verdict)
+        return Result(folder, size, checked)
 
     def _check_disk(self) -> None:
         if self.store.files.free() < 0:
@@ -224,7 +226,11 @@ class Attempt:
             ending = _over_quota(session, job, ending.size) or ending
         if isinstance(ending, Result):
             job.state, job.progress, job.finished = "done", 1, time.time()
-            job.folder, job.size, job.verdict = ending.folder, ending.size, ending.verdict
+            job.folder, job.size = ending.folder, ending.size
+            if ending.report:
+                job.verdict = ending.report.verdict
+                if job.target and ending.report.precision in get_args(Precision):
+                    job.precision = ending.report.precision  # a quantized source keeps its own
         elif ending.kind == CROWDED:
             reset(job)
         elif ending.kind == STOPPED:

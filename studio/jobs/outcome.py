@@ -112,8 +112,8 @@ def check_result(folder: Path, settings: Settings, hidden: Sequence[str]) -> tup
         raise Failure("internal", f"The job's result was discarded: {cause}.") from error
 
 
-def verdict_of(report: Any) -> str:
+def as_report(report: Any) -> Report:
     try:
-        return Report.model_validate(report).verdict
+        return Report.model_validate(report)
     except ValidationError as error:
         raise Failure("internal", "The job's result was discarded: it has no report.") from error

@@ -23,6 +23,7 @@ from studio.store.tables import ACTIVE, JobRow, UploadRow, is_id, new_id
 
 QUICK_SIZE = 500_000_000  # no question about a larger model is quick
 FAILURE_MEMORY = 30  # seconds for which a question that failed is not asked again
+_OF_RESULT = "folder", "size", "verdict", "precision", "version", "sandbox", "state", "progress"
 
 
 def place(
@@ -50,7 +51,7 @@ def place(
         held = select(JobRow.id).filter_by(owner_id=job.owner_id, folder=earlier.folder)
         if session.scalar(held.limit(1)) is None:
             check_quota(session, job.owner_id, earlier.size)
-        for column in ("folder", "size", "verdict", "version", "sandbox", "state", "progress"):
+        for column in _OF_RESULT:
             setattr(job, column, getattr(earlier, column))
         job.reused_from = earlier.id
         job.started = job.finished = time.time()

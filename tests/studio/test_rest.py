@@ -214,6 +214,18 @@ def test_results_are_reused_among_those_that_a_user_may_see(member, team, tmp_pa
     assert not folder.exists()
 
 
+def test_a_quantized_source_keeps_its_precision_and_says_so(member):
+    ann = member()
+    sample = ok(ann.post("/api/samples/shapes"))
+    data = {"calibration": sample["options"]["calibration"]}
+    quantized = ann.convert(sample["model"], target="onnx", precision="int8", **data)
+    for _ in ("converted", "reused"):
+        job = ann.convert(quantized["id"], target="litert")
+        assert (job["precision"], job["report"]["precision"]) == ("int8", "int8")
+    assert job["reused_from"]
+    assert ann.convert(quantized["id"], target="litert", dequantize=True)["precision"] == "fp32"
+
+
 def test_deleting_a_model_keeps_its_results_unless_asked(member, team, tmp_path):
     api = member()
     kept, removed = (

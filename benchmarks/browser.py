@@ -26,6 +26,12 @@ from tests.studio.running import Studio
 
 ROUNDS = 5
 REST_MS = 1500  # lets the worker start its next sandbox, as it does between a user's actions
+# Playwright's own click looks for its button at intervals that grow to half a second.
+CLICK_CONVERT = """() => {
+    const button = document.querySelector(".st-key-convert-bar button");
+    button?.click();
+    return button;
+}"""
 
 
 def timed(tab: Tab, act: Callable[[], Any], text: str) -> float:
@@ -49,7 +55,7 @@ def upload_to_verdict(tab: Tab, model: Path, folder: Path, turn: int) -> float:
 
     def act() -> None:
         drop(tab, "model-upload", folder / model.name)
-        tab.page.locator(".st-key-convert-bar button").click()
+        tab.page.wait_for_function(CLICK_CONVERT, polling=10)
 
     return timed(tab.go("Convert"), act, "agrees with the source")
 

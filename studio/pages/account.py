@@ -76,4 +76,7 @@ def _password() -> None:
             if new != again:
                 raise Refusal("The two new passwords differ. Type them again.")
             session.desk().account.change_password(old, new)
+            st.session_state[session.FAREWELL] = (
+                "Your password is changed. Sign in with the new one."
+            )
             st.rerun()

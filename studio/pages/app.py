@@ -15,8 +15,8 @@ def main() -> None:
     try:
         desk = session.desk()
     except SignInNeeded as ended:
-        markup.empty("lock", "You are signed out", str(ended))
-        st.container(horizontal_alignment="center").html(markup.parts.go("Sign in", "/auth/login"))
+        why = st.session_state.get(session.FAREWELL, str(ended))
+        markup.empty("lock", "You are signed out", why, markup.parts.go("Sign in", "/auth/login"))
         return
     pages = [
         st.Page(start.show, title="Convert", icon=":material/swap_horiz:", default=True),
@@ -35,6 +35,7 @@ def main() -> None:
         pages.append(st.Page(admin.show, title="Admin", icon=":material/tune:", url_path="admin"))
     st.session_state[session.PAGES] = {page.url_path or "convert": page for page in pages}
     page = st.navigation(pages, position="top")
+    session.arrive(page.url_path or "convert")
     st.set_page_config(page_title=f"{page.title} · Modelport")
     with session.refusals():
         page.run()

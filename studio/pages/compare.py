@@ -36,9 +36,10 @@ def show() -> None:
             f"compare-inputs-{start.get('inputs')}",
             start.get("inputs"),
         )
-    with st.expander("Image preprocessing", icon=":material/image:"):
-        fields = [name for name in options_form.PREPROCESSING if name != "fold_preprocessing"]
-        options = options_form.show(fields, start, f"compare-{start.get('inputs')}")
+    fields = [name for name in options_form.PREPROCESSING if name != "fold_preprocessing"]
+    options = options_form.tucked_away(
+        "Image preprocessing", "image", fields, start, f"compare-{start.get('inputs')}", False
+    )
     if st.button("Compare", type="primary", disabled=not all(chosen.values()), width=180):
         files = {role: item for role, item in chosen.items() if item}
         session.go(

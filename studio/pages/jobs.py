@@ -66,7 +66,12 @@ def _list(filters: dict[str, Any]) -> None:
     elif any(filters.values()):
         markup.empty("search_off", "No job matches", "Try another name, status or target.")
     else:
-        markup.empty("list_alt", "No jobs yet", "Convert a model or a sample, and it appears here.")
+        markup.empty(
+            "list_alt",
+            "No jobs yet",
+            "Every conversion and comparison appears here.",
+            parts.go("Convert a model", "/"),
+        )
     paging.pager(page.total, key)
 
 

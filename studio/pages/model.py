@@ -6,8 +6,7 @@ from converters.formats import registry
 from converters.options import Options
 from converters.recipe import PATH_OPTIONS
 from studio.pages import actions, calibration, options_form, session, status, trade_offs, uploads
-from studio.pages.widgets import components, markup, words
-from studio.pages.widgets.markup import parts
+from studio.pages.widgets import markup, words
 from studio.service.views import Job, Upload
 
 MOST_RESULTS = 60
@@ -58,21 +57,7 @@ def _results(model: str, was_busy: bool) -> None:
     if not jobs:
         markup.empty("scatter_plot", "No results yet", "Convert it, or try all precisions below.")
         return
-    measured = {job.id: found for job in jobs if (found := trade_offs.Measures.of(job))}
-    winners = trade_offs.best(list(measured.values())) if len(measured) > 1 else []
-    rows = [
-        trade_offs.row(job, jobs, measured.get(job.id), measured.get(job.id) in winners)
-        for job in jobs
-    ]
-    table = parts.table(rows, trade_offs.NUMBERS, [job.id for job in jobs])
-    if job_id := components.picker(table, "results"):
-        session.go("result", job=job_id)
-    if len(measured) > 1:
-        with st.container(border=True, key="card-trade-offs"):
-            markup.note("Lower left is smaller and faster. A larger dot is closer to the source.")
-            trade_offs.plot(
-                [(job, measured[job.id]) for job in jobs if job.id in measured], winners
-            )
+    trade_offs.show(jobs)
 
 
 def _try_all(model: Upload, jobs: list[Job]) -> None:
@@ -90,17 +75,21 @@ def _try_all(model: Upload, jobs: list[Job]) -> None:
         )
     with left:
         offered = [
-            t.name for t in desk.catalog.targets() if len(t.precisions) > 1 and not t.unavailable
+            t.name
+            for t in desk.catalog.targets()
+            if len(options_form.precisions(t.name, False)) > 1 and not t.unavailable
         ]
         last = jobs[-1].target if jobs else Options.model_fields["target"].default
         target = st.selectbox(
             "Target", offered, offered.index(last) if last in offered else 0, status.format_title
         )
         precisions = [
-            p for p in registry.get(target).precisions if data or p not in registry.CALIBRATED
+            p
+            for p in options_form.precisions(target, False)
+            if data or p not in registry.CALIBRATED
         ]
         markup.note(
-            ", ".join(precisions) + ("" if data else ". Integer activations need calibration data.")
+            ", ".join(precisions) + ("" if data else ". Add calibration data for int8 too.")
         )
         clicked = st.button("Try all precisions", icon=":material/auto_awesome:")
     if clicked:

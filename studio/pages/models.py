@@ -19,7 +19,10 @@ def show() -> None:
         page = desk.uploads.list("model", paging.PAGE_SIZE, paging.offset("models-page"))
         if not page.items:
             markup.empty(
-                "deployed_code", "No models yet", "Drop one on the Convert page, or try a sample."
+                "deployed_code",
+                "No models yet",
+                "Every model that you upload appears here.",
+                parts.go("Convert a model", "/"),
             )
         elif model := choose(page.items, "/model?model=", "models"):
             session.go("model", model=model)

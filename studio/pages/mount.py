@@ -13,6 +13,7 @@ CONFIG: dict[str, Any] = {
     "client.showErrorDetails": "type",
     "client.showErrorLinks": False,
     "runner.magicEnabled": False,
+    "runner.postScriptGC": False,  # a full collection after every redraw outlasts the redraw
 }
 
 

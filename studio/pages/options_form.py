@@ -11,6 +11,7 @@ from converters.options import Options, Preprocessing
 from converters.options.quantization import QuantizationOptions
 from studio.fields import plain_type, split_numbers
 from studio.pages import session, wording
+from studio.pages.widgets.drawer import drawer
 
 _FOR_RANGES = ("calibration", "labels", "io_type", "integer_only")
 
@@ -42,6 +43,13 @@ def suits_precision(name: str, precision: str, quantized_source: bool) -> bool:
     return name not in QUANTIZATION or precision != "fp32"
 
 
+def precisions(target: str, quantized_source: bool) -> list[str]:
+    """The usual one first. An integer-only target has fp32 just to mean "as the source is"."""
+    offered = registry.get(target).precisions
+    others = [precision for precision in offered if precision != "fp32"]
+    return ["fp32"] * ("fp32" in (offered if quantized_source else offered[:1])) + others
+
+
 def show(names: Collection[str], start: Mapping[str, Any], key: str) -> dict[str, Any]:
     """Fields for these options, three abreast. Gives the values that differ from the defaults."""
     switches = [name for name in names if Options.model_fields[name].annotation is bool]
@@ -54,18 +62,30 @@ def show(names: Collection[str], start: Mapping[str, Any], key: str) -> dict[str
     return {name: value for name, value in values.items() if value != defaults[name]}
 
 
+def tucked_away(
+    title: str, icon: str, names: Collection[str], start: Mapping[str, Any], key: str, needed: bool
+) -> dict[str, Any]:
+    """As `show`, in a drawer."""
+    if panel := drawer(title, icon, f"{key}-{icon}-drawer", needed):
+        with panel:
+            return show(names, start, key)
+    return {name: start[name] for name in names if name in start}
+
+
 def _field(name: str, start: Mapping[str, Any], key: str) -> Any:
     field = Options.model_fields[name]
     value = start.get(name, field.default)
     kind = plain_type(field.annotation)
     origin, parameters = get_origin(kind), get_args(kind)
     title = wording.option_title(name)
-    common: dict[str, Any] = {"key": key, "help": field.description, "persist_state": "session"}
+    common: dict[str, Any] = {"key": key, "persist_state": "session"}
+    common["help"] = wording.without_flags(field.description or "")
     if kind is bool:
         return st.toggle(title, value, **common)
     if origin is Literal:
         offered = session.desk().catalog.devices() if name == "device" else parameters
         choices = [choice for choice in parameters if choice in offered]
+        common["format_func"] = lambda choice: wording.choice_title(name, choice)
         if field.default is None:
             st.session_state.setdefault(key, value)
             return st.selectbox(title, choices, None, placeholder="Automatic", **common)

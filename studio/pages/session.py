@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import streamlit as st
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from converters.errors import Refusal
 from studio.pages.widgets import components, markup
@@ -13,6 +14,7 @@ from studio.service import Desk, current_desk
 from studio.service.views import Job
 
 PAGES = "pages"
+FAREWELL = "farewell"  # why this tab signed itself out
 POLL_SECONDS = 0.3
 
 
@@ -22,8 +24,19 @@ def desk() -> Desk:
 
 
 def go(page: str, **query: str) -> NoReturn:
-    st.html('<i class="mp-leaving"></i>')  # stops this page's tickers
+    arrive(page)
     st.switch_page(st.session_state[PAGES][page], query_params=query)
+
+
+def arrive(page: str) -> None:
+    """Forget the last page's fragments, so that a late request to redraw one is dropped.
+
+    Streamlit would go back to that page for it, and leave this one blank.
+    """
+    context = get_script_run_ctx()
+    if context and st.session_state.get("page") != page:
+        context.fragment_storage.clear()
+        st.session_state["page"] = page
 
 
 def parameter(name: str, otherwise: str) -> str:
@@ -40,7 +53,7 @@ def refusals() -> Iterator[None]:
         markup.notice("bad", "", without_flags(str(refusal)))
 
 
-def live(key: str, draw: Callable[[], None], seconds: float | None = POLL_SECONDS) -> None:
+def live(key: str, draw: Callable[[], None], seconds: float | None) -> None:
     """Draw a part of the page again and again, without the rest."""
 
     @st.fragment
@@ -54,22 +67,32 @@ def live(key: str, draw: Callable[[], None], seconds: float | None = POLL_SECOND
         part()
 
 
+def follow(job_id: str, draw: Callable[[Job], None]) -> None:
+    """Draw an unfinished job again and again, and the whole page as soon as it ends."""
+    first = iter([0.0])  # the rest of the page is still to be drawn
+
+    def step() -> None:
+        job = desk().jobs.wait(job_id, next(first, POLL_SECONDS))
+        if not job.active:
+            st.rerun()
+        draw(job)
+
+    live(job_id, step, 0.02)
+
+
 def ask(task: str, doing: str, wait: float = 1.0, **request: Any) -> Job | None:
     """A sandbox's answer. Until it comes this shows `doing`, and the page redraws when it has."""
     job = desk().jobs.ask(task, wait=wait, **request)
     if job.state == "done":
         return job
     if job.active:
-        live(job.id, lambda: _wait(job.id, doing))
+        follow(job.id, lambda job: _busy(job, doing))
     else:
         markup.notice("bad", f"{doing} failed", without_flags(job.error or ""))
     return None
 
 
-def _wait(job_id: str, doing: str) -> None:
-    here = desk()
-    job = here.jobs.get(job_id)
-    if not job.active:
-        st.rerun()
-    idle = job.state == "queued" and not here.catalog.workers_alive()
-    markup.notice("busy", f"{doing}…", "No worker is running. This waits for one." * idle)
+def _busy(job: Job, doing: str) -> None:
+    idle = job.state == "queued" and not desk().catalog.workers_alive()
+    done = f" {job.progress:.0%}" if 0 < job.progress < 1 else ""
+    markup.notice("busy", f"{doing}…{done}", "No worker is running. This waits for one." * idle)

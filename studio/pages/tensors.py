@@ -16,7 +16,7 @@ def interface(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> No
         changed = any(_change(spec) for spec in specs)
         rows = [
             {heading: parts.mono(spec.name), "Shape": words.shape(spec.shape), "Type": spec.dtype}
-            | ({"From the source's": _change(spec) or "unchanged"} if changed else {})
+            | ({"Change": _change(spec) or "unchanged"} if changed else {})
             for spec in specs
         ]
         with column:

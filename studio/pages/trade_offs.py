@@ -1,66 +1,72 @@
 """All of a model's results in one table and one plot, with the best trade-offs marked."""
 
-import math
 import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import streamlit as st
 
 from converters.report import Report
-from studio.pages import status, theme
-from studio.pages.result.verdict import fidelity
-from studio.pages.widgets import charts, words
+from studio.pages import ranking, session, status, theme
+from studio.pages.ranking import AS_GOOD_AS_EXACT, Measures, Standing
+from studio.pages.widgets import charts, components, markup, words
 from studio.pages.widgets.markup import parts
 from studio.pages.wording import option_title, without_flags
 from studio.service.views import Job
 
-AS_GOOD_AS_EXACT = 100.0  # decibels. Above this, results differ only by the order of their sums
-NUMBERS = ("Size", "Latency", "Signal to noise", "Task")
+NUMBERS = ("Size", "Latency", "Signal to noise", "Agreement")
 LOGARITHMIC: charts.Spec = {
     "scale": {"type": "log", "padding": 45, "nice": False},
     "axis": {"format": ".3~g", "tickCount": 5, "grid": False, "domain": True},
 }
-BEST, OTHER, WRONG = "Best trade-off", "Beaten by another", "Mismatch"
+BEST, WORTHY, BEATEN = "Best trade-off", "Also worth a look", "Beaten by another"
+UNSOUND = "Not verified"
+PALETTE = {BEST: theme.GOOD, WORTHY: theme.SOURCE, BEATEN: theme.MUTED, UNSOUND: theme.FAULT}
+RULE = (
+    f"★ has the least size {words.TIMES} latency of those that keep {ranking.FAITHFUL_DB:.0f} dB "
+    f"and {ranking.FAITHFUL_SHARE:.0%} agreement. Near figures count as ties. Latency is the "
+    "worker's, not your device's."
+)
 
 
-@dataclass(frozen=True)
-class Measures:
-    size: int
-    latency: float | None
-    sqnr: float | None
-    task: str
-    sound: bool
+def show(jobs: Sequence[Job]) -> None:
+    reports = {job.id: Report.model_validate(job.report) for job in jobs if job.report}
+    measured = {key: Measures.of(report) for key, report in reports.items() if report.converted}
+    standings = ranking.rank(measured)
+    names = {job.id: status.route(job) + _distinction(job, jobs) for job in jobs}
+    jobs = sorted(jobs, key=lambda job: -measured[job.id].size if job.id in measured else 0)
+    rows = [
+        {
+            "Result": status.link(job, status.route(job)) + parts.muted(_distinction(job, jobs)),
+            "Status": status.badge(job),
+            **_figures(measured.get(job.id)),
+            "": _marks(standings[job.id], names) if job.id in standings else _why_not(job),
+        }
+        for job in jobs
+    ]
+    if chosen := components.picker(parts.table(rows, NUMBERS, [job.id for job in jobs]), "results"):
+        session.go("result", job=chosen)
+    if standings:
+        markup.note(RULE)
+    points = [
+        {
+            "Result": status.route(job),
+            "Megabytes": found.size / 1e6,
+            "Milliseconds": found.latency,
+            "Decibels": min(found.sqnr, AS_GOOD_AS_EXACT),
+            "Kind": _kind(standings.get(job.id, Standing())) if found.sound else UNSOUND,
+        }
+        for job in jobs
+        if (found := measured.get(job.id)) and found.sqnr is not None and found.latency
+    ]
+    if len(points) > 1:
+        with st.container(border=True, key="card-trade-offs"):
+            markup.note("Lower left is smaller and faster. A larger dot is closer to the source.")
+            _plot(points)
 
-    @classmethod
-    def of(cls, job: Job) -> "Measures | None":
-        report = Report.model_validate(job.report) if job.state == "done" else None
-        if not (report and report.converted):
-            return None
-        task = str(report.task) if report.task and report.task.metric != "SQNR" else words.ABSENT
-        sound = report.verdict in ("verified", "replayed")
-        return cls(
-            report.converted.size_bytes, report.converted.latency_ms, fidelity(report), task, sound
-        )
 
-    @property
-    def costs(self) -> tuple[float, float, float]:
-        latency = math.inf if self.latency is None else self.latency
-        return self.size, latency, -min(self.sqnr or 0, AS_GOOD_AS_EXACT)
-
-
-def best(results: Sequence[Measures]) -> list[Measures]:
-    """The sound results that no other sound one beats in size, latency and fidelity at once."""
-    sound = [result for result in results if result.sound]
-
-    def beats(a: Measures, b: Measures) -> bool:
-        return a.costs != b.costs and all(x <= y for x, y in zip(a.costs, b.costs, strict=True))
-
-    return [result for result in sound if not any(beats(other, result) for other in sound)]
-
-
-def distinction(job: Job, jobs: Sequence[Job]) -> str:
+def _distinction(job: Job, jobs: Sequence[Job]) -> str:
     """The options that set a job apart from others of its target and precision."""
     twins = [other for other in jobs if status.route(other) == status.route(job)]
     own = [
@@ -68,40 +74,40 @@ def distinction(job: Job, jobs: Sequence[Job]) -> str:
         for name, value in job.options.items()
         if any(t.options.get(name) != value for t in twins)
     ]
-    return ", ".join(option_title(name).lower() for name in own)
+    return f" with its own {', '.join(option_title(name).lower() for name in own)}" * bool(own)
 
 
-def row(job: Job, jobs: Sequence[Job], found: Measures | None, is_best: bool) -> dict[str, Any]:
-    own = distinction(job, jobs)
-    why_not = parts.muted(textwrap.shorten(without_flags(job.error or ""), 80, placeholder="…"))
+def _figures(found: Measures | None) -> dict[str, str]:
+    if found is None:
+        return dict.fromkeys(NUMBERS, words.ABSENT)
     return {
-        "Result": status.link(job, status.route(job))
-        + parts.muted(f" with its own {own}" * bool(own)),
-        "Status": status.badge(job),
-        "Size": words.size(found.size if found else None),
-        "Latency": words.milliseconds(found.latency if found else None),
-        "Signal to noise": words.decibels(found.sqnr if found else None),
-        "Task": found.task if found else words.ABSENT,
-        "": parts.toned("★ best trade-off", "good") if is_best else why_not,
+        "Size": words.size(found.size),
+        "Latency": words.milliseconds(found.latency),
+        "Signal to noise": words.decibels(found.sqnr),
+        "Agreement": words.ABSENT if found.agreement is None else f"{found.agreement:.1%}",
     }
 
 
-def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -> None:
-    data = [
-        {
-            "Result": status.route(job),
-            "Megabytes": found.size / 1e6,
-            "Milliseconds": found.latency,
-            "Decibels": min(found.sqnr, AS_GOOD_AS_EXACT),
-            "Kind": BEST if found in winners else OTHER if found.sound else WRONG,
-        }
-        for job, found in results
-        if found.sqnr is not None and found.latency
-    ]
-    if not data:
-        return
+def _marks(standing: Standing, names: Mapping[str, str]) -> str:
+    if standing.beaten_by:
+        return parts.muted(f"beaten by {names[standing.beaten_by]}")
+    badges = [("★ best trade-off", "good")] * standing.best
+    return parts.badges(badges + [(strength, "busy") for strength in standing.strengths])
+
+
+def _why_not(job: Job) -> str:
+    cause = job.error or (job.report["reason"] if job.verdict == "mismatch" and job.report else "")
+    return parts.muted(textwrap.shorten(without_flags(cause), 130, placeholder="…"))
+
+
+def _kind(standing: Standing) -> str:
+    return BEST if standing.best else BEATEN if standing.beaten_by else WORTHY
+
+
+def _plot(data: list[dict[str, Any]]) -> None:
     _stack_labels(data)
-    colour = charts.colours("Kind", {BEST: theme.GOOD, OTHER: theme.MUTED, WRONG: theme.FAULT})
+    kinds = {point["Kind"] for point in data}
+    colour = charts.colours("Kind", {kind: PALETTE[kind] for kind in PALETTE if kind in kinds})
     shade = {"field": "Decibels", "type": "quantitative", "scale": {"range": [60, 520]}}
     spec = {
         "encoding": {
@@ -117,7 +123,7 @@ def plot(results: Sequence[tuple[Job, Measures]], winners: Sequence[Measures]) -
                     "size": shade
                     | {
                         "legend": {
-                            "title": "SQNR, dB",
+                            "title": ["Signal to", "noise, dB"],
                             "tickCount": 3,
                             "symbolFillColor": theme.MUTED,
                             "symbolStrokeWidth": 0,

@@ -1,14 +1,16 @@
 """What the form calls each option, also in messages that were written for the command line."""
 
 import re
+from typing import get_args
 
 from converters.options import Options
 from converters.recipe import flag
+from studio.fields import plain_type
 
 _TITLES = {
     "calibration": "Calibration data",
-    "cut_inputs": "Start the model at",
-    "cut_outputs": "End the model at",
+    "cut_inputs": "Start at",
+    "cut_outputs": "End at",
     "device": "Verify on",
     "inputs": "Inputs to verify on",
     "io_type": "Input and output type",
@@ -20,13 +22,53 @@ _TITLES = {
     "shape": "Input sizes",
     "std": "Standard deviation",
 }
+_CHOICES = {
+    "preset": {
+        "unit": "0 to 1",
+        "signed": "-1 to 1",
+        "raw": "0 to 255",
+        "imagenet": "ImageNet's mean and deviation",
+        "clip": "CLIP's mean and deviation",
+        "caffe": "BGR, less ImageNet's mean",
+    }
+}
+_OPTIONS = {flag(name): name for name in Options.model_fields}
+# A flag, with the word that leads to it and what may be its value.
+_MENTION = re.compile(
+    r"(?i:\b(?P<lead>(?<!convert )with|in|as|use|add|choose|give|drop|leave out) )?"
+    r"(?<![^\s(])(?P<flag>--[a-z-]+)(?: (?P<value>'[^']+'|\S+=[^\s.]*[^\s.,]|\w+))?"
+)
 
 
 def option_title(name: str) -> str:
     return _TITLES.get(name, name.replace("_", " ").capitalize())
 
 
+def choice_title(name: str, choice: str) -> str:
+    meaning = _CHOICES.get(name, {}).get(choice)
+    return f"{choice}: {meaning}" if meaning else str(choice)
+
+
 def without_flags(message: str) -> str:
-    """The message with each flag, such as --preset, replaced by the title of its field."""
-    titles = {flag(name): f"“{option_title(name)}”" for name in Options.model_fields}
-    return re.sub(r"(?<!\S)--[a-z-]+", lambda found: titles.get(found[0], found[0]), message)
+    """The message in the form's terms: "Add --dequantize" becomes "Turn on “Dequantize”"."""
+    return _MENTION.sub(_reworded, message)
+
+
+def _reworded(found: re.Match[str]) -> str:
+    if found["flag"] not in _OPTIONS:
+        return found[0]
+    name, lead, value = _OPTIONS[found["flag"]], found["lead"] or "", found["value"] or ""
+    kind, title = plain_type(Options.model_fields[name].annotation), f"“{option_title(name)}”"
+    rest = f" {value}".rstrip() if value.isalnum() or not value else f" ({value})"
+    if value in get_args(kind):
+        text = f"set {title} to {value}" if lead.lower() in ("use", "add", "choose") else ""
+        text = text or f"{lead} {title} set to {value}".lstrip()
+    elif lead.lower() in ("drop", "leave out"):
+        text = f"{'turn off' if kind is bool else 'reset'} {title}{rest}"
+    elif lead.lower() in ("with", "in", "as"):
+        text = f"{'with' if kind is bool else 'under'} {title}{rest}"
+    elif lead:
+        text = f"{'turn on' if kind is bool else 'set'} {title}{rest}"
+    else:
+        text = title + rest
+    return text[0].upper() + text[1:] if lead[:1].isupper() else text

@@ -44,6 +44,8 @@ def test_a_folder_keeps_its_files_together_and_goes_to_several_targets(tab):
     tab.sees("2 conversions: LiteRT fp32, ONNX fp32").click("Convert")
     for result in ("LiteRT fp32", "ONNX fp32"):
         expect(tab.row(result)).to_contain_text("Verified")
+    tab.row("LiteRT fp32").click()
+    tab.has_verdict("Verified").press("Layers").sees("No layer adds more error").has_charts(2)
 
 
 def test_a_dragged_folder_brings_its_subfolders(tab, studio, tmp_path):
@@ -77,6 +79,7 @@ def test_blockers_show_before_converting_and_one_click_cuts_round_them(tab, tmp_
     tab.go("Convert").drop("model-upload", onnx_file(tmp_path, graph, w=(4, 3, 3, 3)))
     expect(tab.card("litert")).to_contain_text("1 blocker")
     expect(tab.row("decode")).to_contain_text("Decode")
+    tab.sees("Not ready for LiteRT")
 
     tab.click("Convert").sees("This cannot be converted as asked", "Decode")
     tab.click("Retry").sees("Attempt 2", "This cannot be converted as asked")
@@ -92,7 +95,7 @@ def test_a_static_target_asks_for_dynamic_sizes(tab, tmp_path):
     expect(tab.card("cpp")).to_contain_text("Needs sizes")
     tab.fill("Size of input 1", "1, 5, 12, 16").sees("failed")
     tab.fill("Size of input 1", "1x3x12x16")
-    expect(tab.card("cpp")).to_contain_text("Likely")
+    expect(tab.card("cpp")).to_contain_text("Looks fine")
     tab.card("cpp").click()
     expect(tab.card("cpp")).to_contain_text("Ready")
 
@@ -120,5 +123,12 @@ def test_a_recipe_fills_in_the_form(tab, tmp_path):
     recipe.write_text('{"target": "onnx", "precision": "fp16", "opset": 19}', "utf-8-sig")
     tab.go("Convert").press("Face attributes").press("Start from a recipe")
     tab.page.get_by_test_id("stFileUploaderDropzoneInput").set_input_files(recipe)
-    tab.sees("1 conversion: ONNX fp16").press("More options")
+    tab.sees("1 conversion: ONNX fp16")
     expect(tab.page.get_by_role("spinbutton", name="Opset")).to_have_value("19")
+
+
+def test_options_count_whether_their_drawer_is_open_or_not(tab, studio):
+    tab.go("Convert").press("Face embedding").press("More options").choose("Layout", "keep")
+    tab.press("More options").click("Convert").has_verdict("Verified")
+    options = studio.api.job(tab.query("job"))["options"]
+    assert (options["layout"], options["preset"]) == ("keep", "unit")

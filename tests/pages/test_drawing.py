@@ -10,8 +10,8 @@ from starlette.testclient import TestClient
 
 from converters.formats import registry
 from converters.options import Options
-from studio.pages import graph, options_form, trade_offs, viewer, wording
-from studio.pages.views import classes, tensor
+from studio.pages import graph, options_form, ranking, viewer, wording
+from studio.pages.views import classes, image, tensor
 from studio.service.views import File
 
 
@@ -31,16 +31,58 @@ def test_tensor_charts_never_lose_the_worst_element(seed):
 def test_top_classes_include_one_that_only_the_result_favours():
     source = np.arange(10.0)
     assert classes.leading(source, np.where(source == 0, 99, source)) == [9, 8, 7, 6, 5, 0]
+    assert classes.leading(source, np.eye(10)[9]) == [9, 8, 7, 6, 5]
 
 
-def test_best_trade_offs():
-    def result(size, latency, sqnr, sound=True):
-        return trade_offs.Measures(size, latency, sqnr, "", sound)
+@pytest.mark.parametrize(
+    ("ends", "shown"),
+    [((0.2, 1.03), (0, 1)), ((-0.9, 0.8), (-1, 2)), ((9, 240), (0, 255)), ((2, 12), (2, 10))],
+)
+def test_an_image_is_drawn_in_its_usual_range(ends, shown):
+    assert image.shown_range(np.array(ends)) == shown
 
-    exact, small, quick = result(40, 4, 120), result(10, 5, 30), result(12, 2, 25)
-    beaten, wrong, only_rounding = result(20, 6, 28), result(1, 1, 40, False), result(41, 4, 140)
-    found = trade_offs.best([exact, small, quick, beaten, wrong, only_rounding])
-    assert found == [exact, small, quick]
+
+def measures(size, latency, sqnr, agreement=None, sound=True):
+    return ranking.Measures(size, latency, sqnr, agreement, sound)
+
+
+def test_results_are_marked_for_clear_leads_only():
+    results = {
+        "fp32": measures(400, 4.0, 120),
+        "fp32 again": measures(401, 3.8, 140),
+        "fp16": measures(200, 4.1, 70),
+        "dynamic": measures(105, 2.9, 40),
+        "int16x8": measures(103, 90, 42),
+        "int8": measures(104, 1.5, 33, agreement=0.9),
+        "int4": measures(60, None, 18),
+        "wrong": measures(1, 0.1, 40, sound=False),
+    }
+    assert ranking.rank(results) == {
+        "fp32": ranking.Standing(strengths=("closest",)),
+        "fp32 again": ranking.Standing(strengths=("closest",)),
+        "fp16": ranking.Standing(),
+        "dynamic": ranking.Standing(best=True),
+        "int16x8": ranking.Standing(beaten_by="dynamic"),
+        "int8": ranking.Standing(strengths=("fastest",)),
+        "int4": ranking.Standing(strengths=("smallest",)),
+    }
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_one_faithful_result_is_best_and_only_unbeaten_ones_beat(seed):
+    figures = np.random.default_rng(seed).uniform((100, 1, 20), (140, 1.8, 45), (8, 3))
+    results = {str(n): measures(*row) for n, row in enumerate(figures)}
+    standings = ranking.rank(results)
+    best = [results[key].faithful for key, standing in standings.items() if standing.best]
+    assert best == [True] * any(result.faithful for result in results.values())
+    for key, standing in standings.items():
+        if winner := standing.beaten_by:
+            assert results[winner].beats(results[key]) and not standings[winner].beaten_by
+
+
+def test_an_integer_only_target_offers_fp32_just_for_a_quantized_source():
+    assert options_form.precisions("edgetpu", quantized_source=False) == ["int8"]
+    assert options_form.precisions("edgetpu", quantized_source=True) == ["fp32", "int8"]
 
 
 def test_every_option_reaches_some_target_and_only_its_own():
@@ -55,9 +97,22 @@ def test_every_option_reaches_some_target_and_only_its_own():
     assert options_form.suits_precision("io_type", "fp32", quantized_source=True)
 
 
-def test_messages_name_fields_rather_than_flags():
-    message = wording.without_flags("Give --preset, or pip --upgrade 'a--mean'.")
-    assert message == "Give “Pixel scaling”, or pip --upgrade 'a--mean'."
+@pytest.mark.parametrize(
+    ("message", "reworded"),
+    [
+        (
+            "Give --preset, or pip --upgrade 'a--mean'.",
+            "Set “Pixel scaling”, or pip --upgrade 'a--mean'.",
+        ),
+        ("Use --io-type float.", "Set “Input and output type” to float."),
+        ("Or add --dequantize to it.", "Or turn on “Dequantize” to it."),
+        ("Leave out --image-inputs.", "Turn off “Image inputs”."),
+        ("Fix it with --shape x=1,3, or not.", "Fix it under “Input sizes” (x=1,3), or not."),
+        ("End it with --cut-outputs 'a.b'.", "End it under “End at” ('a.b')."),
+    ],
+)
+def test_messages_name_fields_rather_than_flags(message, reworded):
+    assert wording.without_flags(message) == reworded
 
 
 @pytest.mark.parametrize(

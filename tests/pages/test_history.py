@@ -1,6 +1,7 @@
 """The Jobs page, and a job's life: progress, cancelling, retrying and deleting."""
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from tests.pages.history import long_history
@@ -39,15 +40,27 @@ def test_five_thousand_jobs_come_a_page_at_a_time(tab, studio, convert_sample):
         tab.choose("Status", "Failed").sees("No job matches")
 
 
-def test_leaving_a_page_that_polls_never_blanks_the_next(tab, studio, tmp_path):
+# Holds what the page sends, and then lets it all go at once, as a stalled network does.
+STALL = """() => {
+    const send = WebSocket.prototype.send, held = [];
+    WebSocket.prototype.send = function (data) { held.push(() => send.call(this, data)); };
+    setTimeout(() => { WebSocket.prototype.send = send; held.forEach((go) => go()); }, 3500);
+}"""
+
+
+@pytest.mark.parametrize(
+    ("control", "next_page"), [("Models", "Open one"), ("polled", "this link stays")]
+)
+def test_leaving_a_page_that_polls_never_blanks_the_next(tab, studio, tmp_path, control, next_page):
     model = onnx_file(tmp_path, ENDLESS, name="polled.onnx", trips=np.int64(10**12))
     job = studio.api.submit(studio.upload(model), target="onnx")
     try:
-        tab.go("Convert").go("Jobs")
-        for pause in range(0, 600, 150):
-            tab.row("polled.onnx").get_by_role("link").click()
-            tab.sees("You can close this tab")
-            tab.page.wait_for_timeout(pause)
-            tab.go("Jobs").sees("Conversions go on")
+        link = tab.go("Convert").go("Jobs").page.get_by_role("link", name=control)
+        link.wait_for()
+        tab.page.evaluate(STALL)
+        link.click()
+        expect(tab.page.get_by_role("heading", name="Jobs")).to_have_count(0)
+        tab.page.wait_for_timeout(1000)
+        tab.sees(next_page)
     finally:
         studio.api.delete(f"/api/jobs/{job}")

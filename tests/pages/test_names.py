@@ -29,7 +29,7 @@ def test_model_tensor_node_file_and_class_names(tab, tmp_path):
         return {"name": MARKUP + suffix, "mimeType": "text/plain", "buffer": content}
 
     tab.go("Convert").drop("model-upload", named(".onnx", (tmp_path / "model.onnx").read_bytes()))
-    tab.press("Input sizes and cutting").choose("End the model at", "logits")
+    tab.press("Input sizes and cutting").choose("End at", "logits")
     tab.drop("inputs-upload", named(".npy", (tmp_path / "input.npy").read_bytes()))
     expect(tab.page.get_by_role("heading", name=f"{MARKUP}.onnx")).to_be_visible()
     stays_text(tab)

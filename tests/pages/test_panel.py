@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 import zipfile
+from base64 import b64decode
+from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -13,6 +15,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from converters.verification.trial import Trial
 from samples import FOLDER
 from tests.studio.running import ok
 from tests.support import onnx_file, shared
@@ -40,6 +43,8 @@ def test_classes_with_label_file_upload_and_camera(tab, convert_sample, tmp_path
     tab.sees("mine.png", "On this input", "Both choose Ziffer")
     expect(tab.press("Camera").page.locator("video")).to_have_js_property("readyState", 4)
     tab.click("Take Photo").sees("camera.jpg", "Both choose")
+    tab.press("Layers").sees("on “camera.jpg”").press("Outputs").sees("Both choose")
+    expect(tab.click("Take another").page.locator("video")).to_be_visible()
 
 
 def test_boxes_worst_samples_and_any_tensor(tab, detector):
@@ -58,6 +63,7 @@ def test_boxes_worst_samples_and_any_tensor(tab, detector):
     tab.sees(f"of 8 · {name}")
 
     tab.press("Tensor").sees("Worst elements").has_charts(3)
+    tab.press("Layers").sees(f"layers compared on “{name}”")
 
 
 def test_boxes_of_a_detector_with_separate_scores(tab, studio):
@@ -68,20 +74,58 @@ def test_boxes_of_a_detector_with_separate_scores(tab, studio):
     assert tab.page.locator(".mp-box.converted").count() > 0
 
 
-def test_masks_images_and_embeddings(tab, studio, tmp_path):
-    graph = """g (float[1,3,32,40] photo)
-        => (float[1,5,32,40] mask, float[1,3,32,40] restored, float[1,64] embedding) {
-        mask = Conv <pads = [1,1,1,1]> (photo, a)
-        restored = Conv <pads = [1,1,1,1]> (mask, b)
-        flat = Flatten(restored)
-        embedding = MatMul(flat, c) }"""
-    model = onnx_file(tmp_path, graph, a=(5, 3, 3, 3), b=(3, 5, 3, 3), c=(3840, 64))
-    inputs = studio.upload(picture_of("faces", tmp_path), kind="data")
-    job = studio.convert(studio.upload(model), inputs=inputs, preset="signed", precision="dynamic")
-    tab.open(f"/result?job={job['id']}").press("Masks").sees("1,280 pixels", "Differing pixels")
-    tab.press("Image").sees("PSNR", "Difference, from 0")
-    expect(tab.page.locator(".mp-frame img")).to_have_count(3)
-    tab.press("Embedding").sees("Cosine similarity", "64 dimensions").has_charts(1)
+def outputs_of(studio, job):
+    """Both models' only output on the first sample, as the sandbox gives it to the page."""
+    asked = ok(studio.api.post("/api/tasks/trial", json={"result": job["id"]}))
+    studio.api.job(asked["id"], wait=120)
+    saved = studio.api.get(f"/api/jobs/{asked['id']}/files/trial.npz").content
+    trial = Trial.load(io.BytesIO(saved))
+    return (*trial.source.values(), *trial.converted.values())
+
+
+def pictures_of(tab):
+    urls = tab.page.locator(".mp-frame img").evaluate_all("all => all.map(each => each.src)")
+    return [np.array(Image.open(io.BytesIO(b64decode(url.split(",")[1]))), int) for url in urls]
+
+
+def test_a_segmenters_masks_mark_just_the_pixels_that_differ(tab, studio, convert_sample):
+    job = convert_sample("regions", precision="int8", integer_only=True)
+    source, converted = (scores[0].argmax(0) for scores in outputs_of(studio, job))
+    differing = source != converted
+    tab.open(f"/result?job={job['id']}").sees(f"{differing.sum()} of 16,384 pixels differ")
+    expect(tab.row("square")).to_contain_text(f"{(source == 2).sum():,} pixels")
+    marks = pictures_of(tab)[3]
+    np.testing.assert_array_equal(marks[..., 0] > marks[..., 1], differing)
+
+
+def test_an_upscalers_images_keep_their_colours(tab, studio, convert_sample):
+    job = convert_sample("upscaler", precision="int8")
+    source, converted = (image[0].transpose(1, 2, 0) for image in outputs_of(studio, job))
+    psnr = -10 * np.log10(np.mean((source - converted) ** 2))
+    tab.open(f"/result?job={job['id']}").sees("PSNR", f"{psnr:.1f} dB")
+    given, ours, theirs, difference = pictures_of(tab)
+    assert given.shape == (32, 32, 3)
+    np.testing.assert_allclose([ours, theirs], [255 * source, 255 * converted], atol=0.51)
+    assert (
+        difference.sum(2).flat[abs(source - converted).max(2).argmax()] == difference.sum(2).max()
+    )
+
+
+def test_an_embedding_shows_its_angle(tab, studio, convert_sample):
+    job = convert_sample("likeness", precision="int8")
+    a, b = (vector[0].astype(float) for vector in outputs_of(studio, job))
+    cosine = a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+    tab.open(f"/result?job={job['id']}").sees(f"{cosine:.6f}", "32 dimensions").has_charts(1)
+
+
+def test_a_replayed_result_of_a_keras_model_claims_no_latency(tab):
+    if not (find_spec("coremltools") and find_spec("tensorflow")):
+        pytest.skip("It needs the coreml and tensorflow extras")
+    tab.go("Convert").drop("model-upload", shared("models/cifar_resnet_h5/pretrainedResnet.h5"))
+    tab.card("coreml").click()
+    tab.sees("2 conversions").card("litert").click()
+    tab.sees("1 conversion: Core ML").click("Convert").has_verdict("Replayed").sees("Both choose")
+    expect(tab.page.get_by_text("Latency")).to_have_count(0)
 
 
 def test_a_layer_can_be_chosen_cut_out_and_kept_in_float(tab, detector, studio):
@@ -134,8 +178,10 @@ def test_speed_graph_and_what_to_take_away(tab, detector, tmp_path):
 def test_try_all_precisions_fills_the_table_and_any_two_can_be_compared(tab, convert_sample):
     tab.open(f"/model?model={convert_sample('digits')['model']}").click("Try all precisions")
     for precision in ("fp32", "fp16", "dynamic", "int8", "int16x8", "int4"):
-        expect(tab.row(f"LiteRT {precision}")).to_contain_text("top-1 agreement")
-    tab.sees("best trade-off").has_charts(1)
+        expect(tab.row(f"LiteRT {precision}")).to_contain_text("%")
+    tab.sees("closest", "smallest")
+    expect(tab.page.locator(".mp-badge", has_text="best trade-off")).to_have_count(1)
+    tab.has_charts(1)
 
     tab.click("Compare two").choose("Reference", "LiteRT fp32").choose(
         "Model to check", "LiteRT fp16"

@@ -47,3 +47,21 @@ def test_a_token_works_until_it_is_revoked(tab, studio):
     tab.click("Revoke")
     expect(tab.row("nightly")).to_have_count(0)
     assert script.get("/api/jobs").status_code == 401
+
+
+def test_changing_the_password_signs_out_and_only_the_new_one_works(browser, studio):
+    studio.add_user("kim")
+    kim = Tab(browser, studio.url).sign_in("kim").go("Account")
+
+    def change(*passwords):
+        labels = ("Current password", "New password", "New password, again")
+        for label, password in zip(labels, passwords, strict=True):
+            kim.page.get_by_label(label, exact=True).fill(password)
+        return kim.click("Change password", settle=False)
+
+    change(PASSWORD, "a new long password", "a typing mistake").sees("passwords differ")
+    change(PASSWORD, "a new long password", "a new long password").sees("Your password is changed")
+    old = Client(studio.url).post("/auth/login", data={"name": "kim", "password": PASSWORD})
+    assert old.status_code != 303
+    kim.sign_in("kim", "a new long password").sees("Drop a model here").assert_clean()
+    kim.page.context.close()

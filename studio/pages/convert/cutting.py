@@ -10,6 +10,7 @@ from studio.fields import split_numbers
 from studio.pages import options_form, wording
 from studio.pages.convert.draft import Draft
 from studio.pages.widgets import markup, words
+from studio.pages.widgets.drawer import drawer
 from studio.pages.widgets.markup import parts
 
 CUTS = ("cut_inputs", "cut_outputs")
@@ -24,10 +25,12 @@ def show(whole: Inspection, draft: Draft) -> dict[str, Any]:
         if tensor.name in starts
     ]
     asks = any(not isinstance(size, int) for spec in inputs for size in spec.shape[1:])
-    in_use = any(draft.start.get(name) for name in ("shape", *CUTS))
-    values: dict[str, Any] = {}
-    with st.expander("Input sizes and cutting", asks or in_use, icon=":material/content_cut:"):
-        values["shape"] = _sizes(inputs, draft)
+    in_use = any(draft.current(name) for name in ("shape", *CUTS))
+    panel = drawer("Input sizes and cutting", "content_cut", f"{draft.key}-extent", asks or in_use)
+    if not panel:
+        return {}
+    with panel:
+        values: dict[str, Any] = {"shape": _sizes(inputs, draft)}
         labels = {
             tensor.name: f"{tensor.name}  ({tensor.op}, {words.shape(tensor.shape)})"
             for tensor in whole.tensors
@@ -57,13 +60,12 @@ def _sizes(inputs: list[TensorSpec], draft: Draft) -> dict[str, list[str]]:
                 f"Size of input {number}",
                 options_form.spell(given.get(spec.name)),
                 key=f"{draft.key}-size-{spec.name}",
-                placeholder=options_form.spell(
-                    [s if isinstance(s, int) else "…" for s in spec.shape]
-                ),
+                placeholder=options_form.spell(["?" if s is None else s for s in spec.shape]),
                 label_visibility="collapsed",
                 width=240,
             )
-            about = f" is {words.shape(spec.shape)}. Leave this empty to keep it dynamic."
+            about = f" is {words.shape(spec.shape)}. "
+            about += "Give a number for each axis, or none to keep it dynamic."
             markup.note(parts.mono(spec.name) + about)
         if numbers := split_numbers(text):
             sizes[spec.name] = numbers

@@ -16,7 +16,7 @@ class Draft:
     name: str
     start: dict[str, Any]
     revision: int = 0
-    targets: list[str] = field(default_factory=list)
+    chosen: dict[str, list[str]] = field(default_factory=dict)  # the targets and the precisions
 
     @classmethod
     def of(cls, name: str, options: Callable[[], Mapping[str, Any]]) -> "Draft":
@@ -29,11 +29,18 @@ class Draft:
 
     def restart(self, options: Mapping[str, Any]) -> None:
         self.start, self.revision = dict(options), self.revision + 1
-        self.targets = [options.get("target", Options.model_fields["target"].default)]
+        self.chosen = {
+            name: [options.get(name, Options.model_fields[name].default)]
+            for name in ("target", "precision")
+        }
 
-    def toggle(self, target: str) -> None:
-        chosen = self.targets
-        self.targets = [t for t in chosen if t != target] if target in chosen else [*chosen, target]
+    def toggle(self, option: str, value: str) -> None:
+        chosen = self.chosen[option]
+        (chosen.remove if value in chosen else chosen.append)(value)
+
+    @property
+    def targets(self) -> list[str]:
+        return self.chosen["target"]
 
     @property
     def key(self) -> str:

@@ -24,9 +24,8 @@ def show() -> None:
             session.go("convert")
 
     reading = {name: value for name in ["signature"] if (value := draft.current(name))}
-    job = session.ask("inspect", "Reading the model", model=upload.id, options=reading)
-    if job:
-        _form(upload, Inspection.model_validate(job.report), draft, reading)
+    if whole := targets.read(upload, reading):
+        _form(upload, whole, draft, reading)
     elif upload.file_count > 1 or upload.name.endswith(".zip"):
         with st.expander("A SavedModel with several signatures?"):
             options_form.show(["signature"], draft.start, draft.key)
@@ -36,21 +35,23 @@ def _form(upload: Upload, whole: Inspection, draft: Draft, reading: dict[str, st
     summary = st.container()
     markup.section(
         "Where should it run?",
-        "Choose one target or several. A likely one is tried as soon as you choose it.",
+        "Tick one target or several. One that “looks fine” has passed a quick check, and ticking "
+        "it runs a trial conversion.",
         step=1,
     )
     choice = st.container()
     extent = cutting.show(whole, draft)
     with choice:
-        checked = targets.show(upload, draft, reading | extent)
+        checked, blocked = targets.show(upload, draft, reading | extent, None if extent else whole)
     with summary:
         model.show(upload, checked or whole)
 
-    markup.section("How should it be converted?", "The defaults suit most models.", step=2)
+    markup.section("How should it be converted?", "Tick one precision or several.", step=2)
     plans = settings.show(upload, whole, draft, reading | extent)
     bar = st.container(key="convert-bar")  # st.bottom would scroll the page to its end
     with bar.container(horizontal=True, vertical_alignment="center"):
-        markup.note(settings.describe(plans))
+        warning = f" · Not ready for {', '.join(blocked)}: see step 1" * bool(blocked)
+        markup.note(settings.describe(plans) + markup.parts.toned(warning, "warn"))
         clicked = st.button("Convert", type="primary", disabled=not plans, width=180)
     if clicked:
         with bar, session.refusals():

@@ -1,5 +1,6 @@
 """Precisions, data and the other options, and the jobs that they add up to."""
 
+from functools import partial
 from typing import Any, get_args
 
 import streamlit as st
@@ -11,21 +12,26 @@ from converters.recipe import PATH_OPTIONS, parse_options, parse_recipe, recipe
 from studio.pages import calibration, options_form, session, status, uploads, wording
 from studio.pages.convert.cutting import CUTS
 from studio.pages.convert.draft import Draft
-from studio.pages.widgets import markup, words
+from studio.pages.widgets import components, markup, words
+from studio.pages.widgets.drawer import drawer
+from studio.pages.widgets.markup import parts
 from studio.service.views import Upload
 
 Plan = dict[str, Any]  # the options of one job
 
 _OWN_FIELD = ("target", "precision", "shape", *CUTS, *PATH_OPTIONS, *options_form.PREPROCESSING)
-_QUICK_JOB_SECONDS = 0.6
-_PRECISION_HELP = (
-    "fp32 changes no value. fp16 halves the size. dynamic and int4 store the weights as integers. "
-    "int8 and int16x8 compute with integers too, and need calibration data."
-)
+_PRECISIONS = {
+    "fp32": "Full size. No value changes",
+    "fp16": "Half the size, and almost as exact",
+    "dynamic": "8-bit weights: a quarter of the size",
+    "int8": "8-bit throughout. Needs calibration data",
+    "int16x8": "As int8, with finer activations",
+    "int4": "4-bit weights, for matrix products",
+}
 
 
 def show(upload: Upload, model: Inspection, draft: Draft, extent: dict[str, Any]) -> list[Plan]:
-    routes = _routes(draft)
+    routes = _routes(draft, model.quantized)
 
     def wanted(name: str, target: str, precision: str) -> bool:
         return (
@@ -40,19 +46,25 @@ def show(upload: Upload, model: Inspection, draft: Draft, extent: dict[str, Any]
     values = dict(extent)
     calibrates = any(precision in registry.CALIBRATED for _, precision in routes)
     data = st.container(border=True, key="card-data")
-    with st.expander("Image preprocessing", calibrates, icon=":material/image:"):
-        markup.note(
-            "How a picture becomes an input: for calibration, verification and the snippet."
-        )
-        values |= options_form.show(options_form.PREPROCESSING, draft.start, draft.key)
+    values |= options_form.tucked_away(
+        "Image preprocessing",
+        "image",
+        options_form.PREPROCESSING,
+        draft.start,
+        draft.key,
+        calibrates,
+    )
     with data:
         values |= _data(upload, draft, calibrates, values)
-    with st.expander("More options", icon=":material/tune:"):
-        others = [name for name in Options.model_fields if name not in _OWN_FIELD]
-        shown = [name for name in others if any(wanted(name, *route) for route in routes)]
-        values |= options_form.show(shown, draft.start, draft.key)
-    with st.expander("Start from a recipe", icon=":material/receipt_long:"), session.refusals():
-        _load_recipe(draft)
+    others = [name for name in Options.model_fields if name not in _OWN_FIELD]
+    shown = [name for name in others if any(wanted(name, *route) for route in routes)]
+    in_use = any(name in draft.start for name in shown)
+    values |= options_form.tucked_away(
+        "More options", "tune", shown, draft.start, draft.key, in_use
+    )
+    if panel := drawer("Start from a recipe", "receipt_long", f"{draft.key}-recipe-drawer"):
+        with panel, session.refusals():
+            _load_recipe(draft)
     return [
         {"target": target, "precision": precision}
         | {name: value for name, value in values.items() if wanted(name, target, precision)}
@@ -73,29 +85,28 @@ def submit(upload: Upload, model: Inspection, plans: list[Plan]) -> None:
         registry.check(parse_options(plan), toolchain=False, quantized_source=model.quantized)
     jobs = [session.desk().jobs.convert(upload.id, plan) for plan in plans]
     if len(jobs) == 1:
-        session.desk().jobs.wait(jobs[0].id, _QUICK_JOB_SECONDS)  # it then needs no progress page
         session.go("result", job=jobs[0].id)
     session.go("model", model=upload.id)
 
 
-def _routes(draft: Draft) -> list[tuple[str, str]]:
+def _routes(draft: Draft, quantized: bool) -> list[tuple[str, str]]:
     """Each target in each chosen precision that it has, or else in its usual one."""
-    offered = {target: registry.get(target).precisions for target in draft.targets}
+    offered = {target: options_form.precisions(target, quantized) for target in draft.targets}
     choices = [p for p in get_args(Precision) if any(p in each for each in offered.values())]
-    first = draft.start.get("precision", "fp32")
-    chosen = st.pills(
-        "Precision",
-        choices or [first],
-        selection_mode="multi",
-        default=[first] if first in choices else [],
-        key=f"{draft.key}-precisions",
-        help=_PRECISION_HELP,
-    )
-    return [
+    chosen = [p for p in draft.chosen["precision"] if p in choices]
+    routes = [
         (target, precision)
         for target, precisions in offered.items()
         for precision in [p for p in precisions if p in chosen] or precisions[:1]
     ]
+    cards = [(precision, precision, _PRECISIONS[precision], "") for precision in choices]
+    if quantized and "fp32" in choices:
+        cards[0] = ("fp32", "As it is", "Keeps the source's own quantization", "")
+    ticked = chosen or [precision for _, precision in routes]
+    components.picker(
+        parts.cards(cards, ticked, "narrow"), "precisions", partial(draft.toggle, "precision")
+    )
+    return routes
 
 
 def _data(upload: Upload, draft: Draft, calibrates: bool, options: Plan) -> Plan:

@@ -1,9 +1,14 @@
 """The first thing a user sees: drop a model, or take a sample."""
 
+import zipfile
+from functools import cache
+from pathlib import Path
+
 import streamlit as st
+from PIL import Image
 
 from studio.pages import models, session, uploads
-from studio.pages.widgets import components, markup
+from studio.pages.widgets import components, markup, pictures
 from studio.pages.widgets.markup import parts
 
 RECENT = 5
@@ -27,11 +32,20 @@ def show() -> None:
     )
 
     markup.section("Or try a sample", "Each comes with inputs and calibration data.")
-    cards = [(sample.name, sample.title, sample.summary, "") for sample in desk.catalog.samples()]
-    if name := components.picker(parts.cards(cards, wide=True), "samples"):
+    cards = [
+        (sample.name, sample.title, sample.summary, parts.thumbnail(_first_picture(sample.inputs)))
+        for sample in desk.catalog.samples()
+    ]
+    if name := components.picker(parts.cards(cards, kind="pictured"), "samples"):
         session.go("setup", model=desk.uploads.add_sample(name).model.id)
 
     if recent := desk.uploads.list("model", RECENT).items:
         markup.section("Or go on with an earlier model")
         if model := models.choose(recent, "/setup?model=", "recent-models"):
             session.go("setup", model=model)
+
+
+@cache
+def _first_picture(inputs: Path) -> str:
+    with zipfile.ZipFile(inputs) as archive:
+        return pictures.Picture(Image.open(archive.open(archive.namelist()[0])), "").url

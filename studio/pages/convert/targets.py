@@ -1,5 +1,6 @@
 """The targets, each with whether this model can go there, and the way round what blocks it."""
 
+from functools import partial
 from typing import Any
 
 import streamlit as st
@@ -13,18 +14,33 @@ from studio.pages.widgets.markup import parts
 from studio.pages.wording import without_flags
 from studio.service.views import Target, Upload
 
+CHECKED_AT_ONCE = 20_000_000  # bytes. Above this, the form does not wait for the check
 LARGEST_TRIAL = 100_000_000  # bytes. Above this, a trial conversion is no quicker than the job
 _DECIDED_BY_OPS = ("litert", "onnx")  # these write every op that passes the quick check
 
 
-def show(upload: Upload, draft: Draft, extent: dict[str, Any]) -> Inspection | None:
-    """Gives the model as it is after cutting and sizing, once the check has run."""
+def read(upload: Upload, reading: dict[str, str]) -> Inspection | None:
+    """What the model is. The same job checks a small one against each target, unless that fails."""
+    request: dict[str, Any] = {"model": upload.id, "options": reading, "wait": 1}
+    if upload.size <= CHECKED_AT_ONCE:
+        both = request | {"arguments": {"targets": list(registry.NAMES)}}
+        if session.desk().jobs.ask("inspect", **both).state != "failed":
+            request = both | {"wait": 0}
+    job = session.ask("inspect", "Reading the model", **request)
+    return Inspection.model_validate(job.report) if job else None
+
+
+def show(
+    upload: Upload, draft: Draft, extent: dict[str, Any], checked: Inspection | None
+) -> tuple[Inspection | None, list[str]]:
+    """Gives the model as it is after cutting and sizing, and the chosen targets that it misses."""
     offered = session.desk().catalog.targets()
     cards = st.container()
-    checked, fits = None, {}
+    fits = {}
     with session.refusals():
-        names = [target.name for target in offered]
-        checked = _check(upload, "Checking the model against each target", extent, targets=names)
+        if not (checked and checked.targets):
+            doing = "Checking the model against each target"
+            checked = _check(upload, doing, extent, targets=list(registry.NAMES))
         fits = checked.targets if checked else {}
         for target in offered:
             if target.name in draft.targets and target.name in fits and fits[target.name].ok:
@@ -33,7 +49,9 @@ def show(upload: Upload, draft: Draft, extent: dict[str, Any]) -> Inspection | N
         items = [
             (t.name, t.title, t.summary.rstrip("."), _mark(t, fits.get(t.name))) for t in offered
         ]
-        components.picker(parts.cards(items, draft.targets), "targets", draft.toggle)
+        components.picker(
+            parts.cards(items, draft.targets), "targets", partial(draft.toggle, "target")
+        )
 
     obstacles: dict[str, tuple[TargetFit, list[str]]] = {}  # targets often share theirs
     for target in offered:
@@ -42,7 +60,7 @@ def show(upload: Upload, draft: Draft, extent: dict[str, Any]) -> Inspection | N
             obstacles.setdefault(fit.message, (fit, []))[1].append(target.title)
     for number, (fit, titles) in enumerate(obstacles.values()):
         _explain(fit, ", ".join(titles), draft, f"cut-{number}")
-    return checked
+    return checked, [title for _, titles in obstacles.values() for title in titles]
 
 
 def _check(
@@ -82,13 +100,13 @@ def _mark(target: Target, fit: TargetFit | None) -> str:
     if not fit.ok:
         return parts.badge("Blocked", "bad")
     sure = fit.converted or target.name in _DECIDED_BY_OPS
-    return parts.badge("Ready", "good") if sure else parts.badge("Likely", "plain")
+    return parts.badge("Ready", "good") if sure else parts.badge("Looks fine", "quiet")
 
 
 def _explain(fit: TargetFit, titles: str, draft: Draft, key: str) -> None:
     if fit.needs_shape:
-        inputs = ", ".join(fit.needs_shape)
-        advice = f"Give the size of {inputs} under “Input sizes and cutting”."
+        inputs = ", ".join(f"“{name}”" for name in fit.needs_shape)
+        advice = f"Give the size of {inputs} below."
         markup.notice("warn", f"{titles} needs fixed sizes", advice)
         return
     if not fit.blockers:

@@ -13,6 +13,8 @@ from studio.pages.widgets import markup, words
 from studio.pages.widgets.markup import parts
 from studio.service.views import Job
 
+_ACRONYMS = {word.lower(): word for word in ("RAM", "SRAM", "MACs", "CPU", "NPU", "TPU")}
+
 
 def show(job: Job, report: Report) -> None:
     markup.section("The converted file's inputs and outputs")
@@ -22,6 +24,7 @@ def show(job: Job, report: Report) -> None:
         _quantization(found)
     if found := topics.pop("calibration", None):
         calibration.show(found, job.id)
+    topics.pop("fixed_shapes", None)  # the inputs above show them
     for topic, value in topics.items():
         _topic(topic, value)
 
@@ -45,24 +48,45 @@ def show(job: Job, report: Report) -> None:
 
 
 def _topic(topic: str, found: Any) -> None:
-    """What a writer has added: plain figures as a table, and anything deeper as JSON."""
+    """What a writer has added: its figures as one table, and each list of records as another."""
     known = topic in registry.NAMES
-    markup.section(status.format_title(topic) if known else topic.replace("_", " ").capitalize())
+    markup.section(status.format_title(topic) if known else _title(topic))
     entries = found if isinstance(found, dict) else {topic: found}
-    deep = {name: value for name, value in entries.items() if isinstance(value, dict | list)}
-    markup.facts(
-        {
-            name.replace("_", " ").capitalize(): f"{value:,}" if type(value) is int else value
-            for name, value in entries.items()
-            if name not in deep
-        }
-    )
-    if deep:
-        st.json(deep, expanded=2)
+    records = {
+        name: value
+        for name, value in entries.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    }
+    markup.facts({_title(n): _spelt(value) for n, value in entries.items() if n not in records})
+    for name, rows in records.items():
+        if name != topic:
+            markup.note(_title(name))
+        markup.table([{_title(n): _spelt(row.get(n)) for n in rows[0]} for row in rows], height=260)
+
+
+def _title(name: str) -> str:
+    title = " ".join(_ACRONYMS.get(word, word) for word in name.split("_"))
+    return title[:1].upper() + title[1:]
+
+
+def _spelt(value: Any) -> str:
+    match value:
+        case dict() if value:
+            return "; ".join(f"{name}: {_spelt(each)}" for name, each in value.items())
+        case list() if value:
+            return ", ".join(map(_spelt, value))
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return words.number(value, 4)
+    return str(value or words.ABSENT)
 
 
 def _quantization(found: Mapping[str, Any]) -> None:
-    markup.section("Quantization")
+    estimated = "Signal to noise is the quantizer's own estimate, on the calibration data."
+    markup.section("Quantization", estimated * ("sqnr_db" in found))
     figures = {
         "Integer layers": found.get("integer_layers"),
         "Float layers": found.get("float_layers"),

@@ -5,40 +5,46 @@ import streamlit as st
 
 from converters.report import Divergence, Layer, Report
 from studio.pages import session, theme, uploads
+from studio.pages.result.probe import Probe, last_seen
 from studio.pages.widgets import charts, components, markup, words
 from studio.pages.widgets.markup import parts
+from studio.pages.wording import without_flags
 from studio.service.views import Job
 
-FLOOR = 1e-9  # a logarithmic axis has no zero
+FLOAT_NOISE = 1e-8
 NAMES_SHOWN = 30
 TOTAL, ADDED, DIVERGES = "Error so far", "Added by this layer", "Diverges"
 
 
 def show(job: Job, report: Report) -> None:
     layers, first, notes = report.layers, report.first_divergence, []
-    if not layers:
-        answer = session.ask("layers", "Comparing every layer", result=job.id)
+    probe, name = last_seen(job)
+    if not layers or probe != Probe():
+        answer = probe.ask("layers", "Comparing every layer", job)
         if not answer:
             return
         layers = [Layer.model_validate(each) for each in answer.report["layers"]]
         first = answer.report["first_divergence"] and Divergence(
             **answer.report["first_divergence"]
         )
-        notes = [note for note in answer.report["notes"] if note not in report.notes]
+        notes = [without_flags(note) for note in answer.report["notes"] if note not in report.notes]
         st.session_state[f"layers-of-{job.id}"] = {"layers": layers, "first_divergence": first}
     if not layers:
         why = " ".join(notes) or "Layers are compared for LiteRT, ONNX and OpenVINO results."
         markup.empty("layers", "No layer could be paired", why)
         return
+    compared = f"{words.count(len(layers), 'layer')} compared"
+    compared += f" on “{name}”, the input shown under Outputs." if name else "."
     if first:
-        markup.notice("bad", f"First divergence: {first.node} ({first.op})", first.reason)
+        tone = "bad" if first.fault else "warn"
+        heading = f"First divergence: {first.node} ({first.op})"
+        markup.notice(tone, heading, f"{without_flags(first.reason)} {compared}")
     else:
-        compared = f"{words.count(len(layers), 'layer')} compared."
         markup.notice("good", "No layer adds more error than its precision explains", compared)
     for note in notes:
         markup.note(note)
 
-    key = f"layer-{job.id}"
+    key = f"layer-{job.id}-{probe.data}-{probe.sample}"
     most = int(np.argmax([layer.added for layer in layers]))
     start = next(
         (i for i, each in enumerate(layers) if first and each.tensor == first.tensor), most
@@ -55,7 +61,7 @@ def show(job: Job, report: Report) -> None:
     figures, distribution = st.columns([2, 3], gap="medium")
     with figures:
         _figures(layers[index])
-        _remedies(job, layers[index])
+        _remedies(job, layers[index], probe)
     with distribution:
         _distributions(layers[index])
 
@@ -65,38 +71,48 @@ def _chart(layers: list[Layer], key: str) -> None:
         if points := st.session_state[f"{key}-chart"].selection.get("layer"):
             st.session_state[key] = int(points[0]["Layer"]) - 1
 
+    # A logarithmic axis has no zero. What is far below every layer's error rests on its floor.
+    floor = max(min(layer.error for layer in layers) / 10, FLOAT_NOISE)
     data = [
         {
             "Layer": number,
             "Name": f"{number}. {layer.node}",
             "Op": layer.op,
-            TOTAL: max(layer.error, FLOOR),
-            ADDED: max(layer.added, FLOOR),
+            TOTAL: layer.error,
+            ADDED: layer.added,
+            "Total": max(layer.error, floor),
+            "Added": max(layer.added, floor),
             "Kind": DIVERGES if layer.diverges else ADDED,
         }
         for number, layer in enumerate(layers, 1)
     ]
-    palette = {TOTAL: theme.SOURCE, ADDED: theme.CONVERTED, DIVERGES: theme.FAULT}
+    palette = {TOTAL: theme.SOURCE, ADDED: theme.CONVERTED}
+    if any(layer.diverges for layer in layers):
+        palette[DIVERGES] = theme.FAULT
     colour = charts.colours("Kind", palette)
 
     def height(field: str) -> charts.Spec:
-        return charts.quantity(field, "Relative error", ".0e", scale={"type": "log"})
+        scale = {"type": "log", "nice": False, "padding": 12}
+        axis = {"format": ".0e", "values": [10.0**power for power in range(-8, 9)]}
+        return charts.quantity(field, "Relative error", scale=scale, axis=axis)
 
     chosen = {
         "transform": [{"filter": {"field": "Layer", "equal": st.session_state[key] + 1}}],
         "mark": {"type": "rule", "color": theme.MUTED, "strokeDash": [3, 3]},
     }
-    total = {"mark": {"type": "line", "color": theme.SOURCE}, "encoding": {"y": height(TOTAL)}}
+    total = {"mark": {"type": "line", "color": theme.SOURCE}, "encoding": {"y": height("Total")}}
     added = {
         "params": [{"name": "layer", "select": {"type": "point", "fields": ["Layer"]}}],
-        "mark": {"type": "circle", "size": 70, "opacity": 0.9, "cursor": "pointer"},
+        "mark": {"type": "circle", "size": 70, "cursor": "pointer"},
         "encoding": {
-            "y": height(ADDED),
+            "y": height("Added"),
             "color": colour,
+            "opacity": {"condition": {"test": f"datum.Added > {floor}", "value": 1}, "value": 0.3},
             "tooltip": charts.tooltip(["Name", "Op"], [ADDED, TOTAL]),
         },
     }
     axis: charts.Spec = {"labelAngle": -35, "labelLimit": 130, "labelOverlap": False}
+    axis["labelExpr"] = "slice(datum.label, indexof(datum.label, ' ') + 1)"  # less its number
     axis["values"] = [row["Name"] for row in data[:: len(data) // NAMES_SHOWN + 1]]
     along: charts.Spec = {"field": "Name", "type": "ordinal", "title": None, "axis": axis}
     along["scale"] = {"domain": [row["Name"] for row in data]}
@@ -134,7 +150,7 @@ def _distributions(layer: Layer) -> None:
             )
 
 
-def _remedies(job: Job, layer: Layer) -> None:
+def _remedies(job: Job, layer: Layer, probe: Probe) -> None:
     key = f"subgraph-{job.id}-{layer.tensor}"
     with st.container(horizontal=True):
         lossy = job.precision not in (None, "fp32")
@@ -150,10 +166,7 @@ def _remedies(job: Job, layer: Layer) -> None:
             )
         if st.button("Download its subgraph", icon=":material/download:"):
             st.session_state[key] = True
-    if st.session_state.get(key):
-        arguments = {"node": layer.tensor}
-        if answer := session.ask(
-            "subgraph", "Cutting out the layer", result=job.id, arguments=arguments
-        ):
-            del st.session_state[key]
-            components.download(uploads.file_url("jobs", answer.id, answer.report["file"]))
+    wanted = st.session_state.get(key)
+    if wanted and (answer := probe.ask("subgraph", "Cutting it out", job, node=layer.tensor)):
+        del st.session_state[key]
+        components.download(uploads.file_url("jobs", answer.id, answer.report["file"]))

@@ -13,10 +13,12 @@ from converters.verification import tasks
 from converters.verification.labels import read_labels
 from converters.verification.trial import TRIAL_FILE, Trial
 from studio.pages import session, uploads
+from studio.pages.result.probe import Probe, photographed, uploaded
 from studio.pages.views import VIEWS
 from studio.pages.views.scene import Scene
 from studio.pages.widgets import components, markup, words
 from studio.pages.widgets.markup import parts
+from studio.pages.wording import without_flags
 from studio.service.views import Job
 
 LARGEST_TRIAL = 400_000_000  # bytes of arrays that the web process will load
@@ -30,53 +32,49 @@ def show(job: Job, report: Report) -> None:
         ["Samples", "Upload", "Camera"],
         default="Samples",
         required=True,
+        key=f"origin-{job.id}",
         label_visibility="collapsed",
+        persist_state="session",
     )
-    data = {"Samples": lambda: None, "Upload": lambda: _uploaded(job), "Camera": _camera}[origin]()
-    options = {"inputs": data} if data else {}
+    data = None
+    if origin != "Samples":
+        data = uploaded(job) if origin == "Upload" else photographed(job, bar)
     key = f"sample-{job.id}-{origin}-{data}"
+    probe = Probe(data, st.session_state.get(key, 1) - 1)
     stage = st.container()
     trial = None
     if data or origin == "Samples":
-        sample = {"sample": st.session_state.get(key, 1) - 1}
         with stage, session.refusals():
-            doing = "Running both models"
-            trial = session.ask("trial", doing, 2, result=job.id, options=options, arguments=sample)
+            trial = probe.ask("trial", "Running both models", job, wait=2)
     count = trial.report["count"] if trial else st.session_state.get(f"{key}-count", 0)
     st.session_state[f"{key}-count"] = count
     if count > 1:
-        bar.number_input("Sample", 1, count, key=key, label_visibility="collapsed", width=130)
+        bar.number_input(
+            "Sample",
+            1,
+            count,
+            key=key,
+            label_visibility="collapsed",
+            width=130,
+            persist_state="session",
+        )
     if trial:
+        probe.remember(job, trial.report["name"])
+        advice = " · upload a real input to see more" * (
+            report.sample_origin == "seeded" and not data
+        )
         with bar:
-            markup.note(f"of {count:,} · " * (count > 1) + trial.report["name"])
+            markup.note(f"of {count:,} · " * (count > 1) + trial.report["name"] + advice)
         with stage, session.refusals():
             _draw(job, report, trial, bar)
     if count > 1:
-        _worst_samples(job, options, key)
+        _worst_samples(job, probe.options, key)
     if data and trial:
         markup.section("On this input")
         _comparisons([OutputComparison(**each) for each in trial.report["comparisons"]])
     elif report.comparisons:
-        markup.section(f"Over {words.count(report.samples, 'sample')}")
+        markup.section(f"Over the {words.count(report.samples, 'input')} of the verdict")
         _comparisons(report.comparisons)
-
-
-def _uploaded(job: Job) -> str | None:
-    key = f"try-{job.model}"
-    components.uploader(
-        "/api/data",
-        "Drop an input, or a whole data set",
-        "Images, .npy or .npz. Nothing is converted again.",
-        "try-upload",
-        lambda upload_id: st.session_state.update({key: upload_id}),
-    )
-    upload = uploads.find(st.session_state.get(key))
-    return upload.id if upload else None
-
-
-def _camera() -> str | None:
-    picture = st.camera_input("Camera", label_visibility="collapsed", width=340)
-    return session.desk().uploads.add({"camera.jpg": picture.getvalue()}).id if picture else None
 
 
 def _draw(job: Job, report: Report, answer: Job, bar: Any) -> None:
@@ -96,12 +94,13 @@ def _draw(job: Job, report: Report, answer: Job, bar: Any) -> None:
     suggested = report.task.view if report.task and report.task.view != "tensor" else None
     view = bar.segmented_control(
         "View",
-        possible,
+        [view for view in VIEWS if view in possible],
         default=suggested if suggested in possible else next(iter(possible)),
         format_func=lambda view: VIEWS[view][0],
         required=True,
-        key=f"view-{job.id}-{list(possible)}",
+        key=f"view-{job.id}-{sorted(possible)}",
         label_visibility="collapsed",
+        persist_state="session",
     )
     names = _class_names(job, bar) if view in ("classes", "boxes", "masks") else {}
     task = possible[view]
@@ -162,7 +161,7 @@ def _worst_samples(job: Job, options: dict[str, str], key: str) -> None:
             for each in worst
         ]
         picks, current = [each["sample"] + 1 for each in worst], st.session_state.get(key, 1)
-        markup.note("Worst first. Choose one to see it above.")
+        markup.note("Worst first. Choose one to see it above, and to trace it under Layers.")
         table = parts.table(rows, (metric, "Signal to noise"), picks, current, 260)
         components.picker(
             table, "worst-samples", lambda pick: st.session_state.update({key: int(pick)})
@@ -176,7 +175,7 @@ def _comparisons(comparisons: Sequence[OutputComparison]) -> None:
             "": parts.badge(*(("Agrees", "good") if each.passed else ("Differs", "bad"))),
             "Max error": words.number(each.max_error),
             "Relative error": words.number(each.relative_error),
-            "SQNR": "exact"
+            "Signal to noise": "exact"
             if each.sqnr_db is None and each.passed
             else words.decibels(each.sqnr_db),
             "Cosine": words.ABSENT if each.cosine is None else f"{each.cosine:.6f}",
@@ -185,7 +184,9 @@ def _comparisons(comparisons: Sequence[OutputComparison]) -> None:
         }
         for each in comparisons
     ]
-    markup.table(rows, ("Max error", "Relative error", "SQNR", "Cosine", "NaN", "Inf"), 360)
+    markup.table(
+        rows, ("Max error", "Relative error", "Signal to noise", "Cosine", "NaN", "Inf"), 360
+    )
     for each in comparisons:
         if each.note:
-            markup.note(parts.mono(each.name) + f" {each.note}")
+            markup.note(parts.mono(each.name) + f" {without_flags(each.note)}")

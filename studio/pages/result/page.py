@@ -1,5 +1,8 @@
 """One job, at an address of its own: its progress, its failure, or its verdict and the panel."""
 
+import time
+from typing import Any
+
 import streamlit as st
 
 from converters.report import Report
@@ -8,15 +11,23 @@ from studio.pages.result import details, layers, outputs, progress, speed, take_
 from studio.pages.widgets import markup, words
 from studio.service.views import Job
 
+QUICK_JOB_SECONDS = 0.8  # a job that ends this soon goes straight to its verdict
+
 
 def show() -> None:
-    job = session.desk().jobs.get(session.parameter("job", "jobs"))
-    _header(job)
+    jobs = session.desk().jobs
+    job = jobs.get(session.parameter("job", "jobs"))
+    top = st.empty()
+    if job.active:
+        top.html(markup.parts.title(job.model_name, f"{status.route(job)} · starting…"))
+        job = jobs.wait(job.id, job.created.timestamp() + QUICK_JOB_SECONDS - time.time())
+    with top:
+        _header(job)
     if job.state != "done":
         progress.show(job)
         return
     report = Report.model_validate(job.report)
-    verdict.show(job, report)
+    verdict.show(report)
     panels = {
         "Outputs": outputs.show,
         "Layers": layers.show,
@@ -48,7 +59,8 @@ def _header(job: Job) -> None:
         if model := uploads.find(job.model):
             if st.button("All results", icon=":material/table_rows:"):
                 session.go("model", model=model.id)
-            if job.target and st.button("Change options", icon=":material/tune:"):
+            kind: Any = "primary" if job.failure == "refused" else "secondary"
+            if job.target and st.button("Change options", type=kind, icon=":material/tune:"):
                 session.go("setup", model=model.id, like=job.id)
         if job.mine and st.button("Delete", icon=":material/delete:"):
             name = f"{job.model_name}: {status.route(job)}"

@@ -22,7 +22,7 @@ _FAILURES = {
 
 def show(job: Job) -> None:
     if job.active:
-        session.live("progress", lambda: _follow(job.id))
+        session.follow(job.id, _unfinished)
         return
     if job.state == "cancelled":
         markup.notice("plain", "Cancelled", job.error or "", large=True)
@@ -44,11 +44,8 @@ def log(job: Job) -> None:
             st.code("\n".join(lines), None, wrap_lines=True)
 
 
-def _follow(job_id: str) -> None:
+def _unfinished(job: Job) -> None:
     desk = session.desk()
-    job = desk.jobs.get(job_id)
-    if not job.active:
-        st.rerun()
     leave = "You can close this tab: the job goes on, and this link stays valid."
     if job.state == "running":
         markup.notice("busy", status.stage_title(job.stage or "starting"), leave, large=True)

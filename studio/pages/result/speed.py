@@ -23,12 +23,16 @@ def show(job: Job, report: Report) -> None:
     for column, (side, model) in zip(st.columns(2, gap="medium"), sides, strict=True):
         with column:
             ran = f"{model.runtime} on {model.device}" if model and model.runtime else ""
+            times = answer.report[side]
+            total = words.milliseconds(sum(each["ms"] for each in times))
+            ran += f": {total} in {words.count(len(times), 'op')}" * bool(times)
             markup.section(parts.key(side.capitalize(), side), ran)
-            if times := answer.report[side]:
+            if times:
                 _profile(times, side)
             else:
                 markup.empty("timer", "No times per op", "This runtime does not tell them.")
-    markup.note("Measured on the worker, with profiling on. Your device will differ.")
+    if answer.report["source"] or answer.report["converted"]:
+        markup.note("Measured on the worker, with profiling on. Your device will differ.")
 
 
 def _profile(times: list[dict[str, Any]], tone: str) -> None:

@@ -18,15 +18,17 @@ def show(job: Job, report: Report) -> None:
     code, rest = st.columns([3, 2], gap="medium")
     with code, session.refusals():
         markup.section(
-            "Run it", "With the stock runtime: layout, preprocessing and scaling included."
+            "Run it", "With the stock runtime, and the right layout, preprocessing and scaling."
         )
-        st.code(usage.snippet(report), usage.language(report), height=560)
+        st.code(usage.snippet(report), usage.language(report), height=560, wrap_lines=True)
     with rest:
         markup.section("Attach it to a review", "One HTML file that needs nothing else.")
         _download("HTML report", html.render(_with_layers(job, report)), "report.html")
         if job.target:
             options = parse_options(report.options)
-            markup.section("Make it again", "By command line, or with the recipe and --recipe.")
+            markup.section(
+                "Make it again", "Run this command, or load the recipe on the Convert page."
+            )
             st.code(command_line(job.model_name, options), "bash", wrap_lines=True)
             _download("Recipe", recipe_json(options), "recipe.json")
             _files(job)

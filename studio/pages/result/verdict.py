@@ -1,6 +1,8 @@
 """What a reader wants first: whether the result is right, and what it gained."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import streamlit as st
 
@@ -8,7 +10,9 @@ from converters.report import Report
 from studio.pages import status
 from studio.pages.widgets import markup, words
 from studio.pages.wording import without_flags
-from studio.service.views import Job
+
+_REPLAYED = " Its own runtime cannot run here, so try it once on the device."
+_ORIGINS = {"seeded": "seeded input", "held_out": "held-out input"}
 
 
 def fidelity(report: Report) -> float | None:
@@ -18,39 +22,18 @@ def fidelity(report: Report) -> float | None:
     return report.sqnr_db
 
 
-def show(job: Job, report: Report) -> None:
+def latency(report: Report) -> float | None:
+    """None for a replay, whose time says nothing about the target's own runtime."""
+    return (
+        report.converted.latency_ms if report.converted and report.verdict != "replayed" else None
+    )
+
+
+def show(report: Report) -> None:
     heading, tone = status.STATUSES[report.verdict]
+    reason = without_flags(report.reason) + _REPLAYED * (report.verdict == "replayed")
     with st.container(key="verdict"):
-        markup.notice(tone, heading, without_flags(report.reason), large=True)
-    source, converted = report.source, report.converted
-    tiles = []
-    if report.task and report.task.metric != "SQNR":
-        name, _, figure = str(report.task).rpartition(" ")
-        origin = (report.sample_origin or "").replace("_", "-")
-        inputs = words.count(report.task.samples, f"{origin} input")
-        tiles.append((name.capitalize(), figure, f"on {inputs}"))
-    if report.task and report.task.converted_accuracy is not None:
-        before = f"source {report.task.source_accuracy:.1%}"
-        tiles.append(("Accuracy", f"{report.task.converted_accuracy:.1%}", before))
-    if report.comparisons:
-        samples = f"worst output, {words.count(report.samples, 'sample')}"
-        tiles.append(("Signal to noise", words.decibels(fidelity(report)), samples))
-    if source and converted:
-        change = _change(source.size_bytes, converted.size_bytes, "smaller", "larger")
-        tiles.append(
-            (
-                "Size",
-                words.size(converted.size_bytes),
-                f"source {words.size(source.size_bytes)}{change}",
-            )
-        )
-    if source and converted and converted.latency_ms is not None:
-        change = _change(source.latency_ms, converted.latency_ms, "faster", "slower")
-        before = f"source {words.milliseconds(source.latency_ms)}{change}"
-        tiles.append(
-            (f"Latency on {converted.device}", words.milliseconds(converted.latency_ms), before)
-        )
-    markup.stats(*tiles)
+        st.html(markup.parts.verdict(tone, heading, reason, _figures(report)))
     if report.notes:
         with st.container(key="notes").expander(
             words.count(len(report.notes), "note"), report.verdict != "verified", type="compact"
@@ -58,8 +41,33 @@ def show(job: Job, report: Report) -> None:
             st.html(markup.parts.bullets(map(without_flags, report.notes)))
 
 
-def _change(before: float | None, after: float, less: str, more: str) -> str:
-    if not before or not after:
-        return ""
-    ratio = max(before / after, after / before)
-    return f", {ratio:.1f}{words.TIMES} {less if after < before else more}" if ratio >= 1.1 else ""
+def _figures(report: Report) -> list[tuple[str, str, str]]:
+    source, converted, task = report.source, report.converted, report.task
+    origin = _ORIGINS.get(report.sample_origin or "", "input")
+    tiles = []
+    if task and task.metric != "SQNR":
+        name, _, figure = str(task).rpartition(" ")
+        tiles.append((name.capitalize(), figure, f"on {words.count(task.samples, origin)}"))
+    if task and task.converted_accuracy is not None:
+        before = f"source {task.source_accuracy:.1%}"
+        tiles.append(("Accuracy", f"{task.converted_accuracy:.1%}", before))
+    if report.comparisons:
+        about = "of the worst output\n" * (len(report.comparisons) > 1)
+        about += f"on {words.count(report.samples, origin)}"
+        tiles.append(("Signal to noise", words.decibels(fidelity(report)), about))
+    if source and converted:
+        sizes = source.size_bytes, converted.size_bytes
+        tiles.append(("Size", *_change(*sizes, words.size, "smaller", "larger")))
+    if source and converted and (took := latency(report)):
+        change = _change(source.latency_ms, took, words.milliseconds, "faster", "slower")
+        tiles.append((f"Latency on {converted.device}", *change))
+    return tiles
+
+
+def _change(
+    before: Any, after: float, spell: Callable[[Any], str], less: str, more: str
+) -> tuple[str, str]:
+    """The figure, and how it stands to the source's."""
+    ratio = max(before / after, after / before) if before and after else 1
+    gain = f"\n{ratio:.1f}{words.TIMES} {less if ratio > 1 and after < before else more}"
+    return spell(after), f"source {spell(before)}" + gain * (ratio >= 1.1)

@@ -59,8 +59,9 @@ def show(scene: Scene) -> None:
 def _sum_up(matched: int, lost: int, added: int) -> None:
     heading = f"{words.count(matched, 'box')} matched"
     if lost or added:
-        detail = f"{lost} only in the source, {added} only in the converted model (dashed)."
-        markup.notice("warn", heading, detail)
+        markup.notice(
+            "warn", f"{heading}, {lost} lost, {added} added", "Unmatched ones are dashed."
+        )
     elif matched:
         markup.notice("good", f"{heading}, none lost or added")
     else:
@@ -74,7 +75,7 @@ def _frames(
     return [
         pictures.Frame(
             found.boxes[index],
-            f"{scene.class_name(found.classes[index])} {found.scores[index]:.2f}",
+            f"{scene.class_name(found.classes[index])} · {found.scores[index]:.2f}",
             tone if index in matched else "bad",
         )
         for index in range(len(found.boxes))

@@ -14,8 +14,10 @@ TOP = 5
 
 def leading(source: Array, converted: Array) -> list[int]:
     """The source's top classes, then any that only the converted model ranks as high."""
-    tops = (np.argsort(-scores, kind="stable")[:TOP].tolist() for scores in (source, converted))
-    return list(dict.fromkeys(index for top in tops for index in top))
+    ours, theirs = (np.argsort(-scores, kind="stable") for scores in (source, converted))
+    bar = converted[theirs[TOP]] if len(theirs) > TOP else -np.inf  # a tie for a place is no rank
+    ahead = [index for index in theirs[:TOP].tolist() if converted[index] > bar]
+    return list(dict.fromkeys([*ours[:TOP].tolist(), *ahead]))
 
 
 def show(scene: Scene) -> None:

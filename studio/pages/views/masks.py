@@ -1,22 +1,24 @@
 """A segmenter's masks, with the pixels that differ marked."""
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageFilter
 
 from converters.verification import tasks
 from converters.verification.metrics import Array
-from studio.pages import theme
 from studio.pages.views.scene import CONVERTED, SOURCE, Scene
 from studio.pages.widgets import markup, pictures, words
+from studio.pages.widgets.markup import parts
 
 # Hues a golden angle apart, so that neighbouring classes differ. Class 0 is the background.
 PALETTE = np.array(
     [
-        (24, 28, 36),
-        *(ImageColor.getrgb(f"hsl({(170 + 137 * n) % 360},70%,55%)") for n in range(255)),
+        (139, 149, 167),
+        *(ImageColor.getrgb(f"hsl({(170 + 137 * n) % 360},75%,55%)") for n in range(255)),
     ],
     np.uint8,
 )
+FEW = 0.005  # the share of pixels that rounding moves, along the edges of regions
+MARKS_ACROSS = 200  # marks are widened in a larger mask, where one pixel would not show
 
 
 def show(scene: Scene) -> None:
@@ -26,24 +28,28 @@ def show(scene: Scene) -> None:
     )
     differing = source != converted
     if differing.any():
-        share = f"{differing.sum():,} of {differing.size:,} pixels differ"
-        markup.notice("warn", f"{share} ({differing.mean():.2%})")
+        share = f"{differing.sum():,} of {differing.size:,} pixels differ ({differing.mean():.2%})"
+        markup.notice("warn" if differing.mean() > FEW else "plain", share)
     else:
         markup.notice("good", f"All {differing.size:,} pixels agree")
-    marks = np.where(differing[..., None], ImageColor.getrgb(theme.FAULT), PALETTE[0])
+    photo = scene.photo
+    pale = (photo or Image.new("L", (1, 1))).convert("L").resize(source.shape[::-1]).convert("RGB")
+    width = 2 * (max(source.shape) // MARKS_ACROSS) + 1
+    marks = Image.fromarray(differing).convert("L").filter(ImageFilter.MaxFilter(width))
+    marked = Image.eval(pale, lambda level: level // 3)
+    marked.paste("#ff4d55", mask=marks)
     pictures.show(
-        pictures.Picture(_over(scene.photo, PALETTE[source % len(PALETTE)]), SOURCE),
-        pictures.Picture(_over(scene.photo, PALETTE[converted % len(PALETTE)]), CONVERTED),
-        pictures.Picture(
-            _over(scene.photo, marks.astype(np.uint8), 0.8), "Differing pixels, in red"
-        ),
+        *([pictures.Picture(photo.resize(pale.size), "Input")] if photo else []),
+        pictures.Picture(_over(pale, source), SOURCE),
+        pictures.Picture(_over(pale, converted), CONVERTED),
+        pictures.Picture(marked, "Differing pixels, in red"),
     )
     rows = []
     for index in np.union1d(source, converted)[: len(PALETTE)]:
         ours, theirs = source == index, converted == index
         rows.append(
             {
-                "Class": scene.class_name(index),
+                "Class": parts.swatch(scene.class_name(index), PALETTE[index % len(PALETTE)]),
                 SOURCE: words.count(int(ours.sum()), "pixel"),
                 CONVERTED: words.count(int(theirs.sum()), "pixel"),
                 "Overlap": f"{(ours & theirs).sum() / (ours | theirs).sum():.2%}",
@@ -52,6 +58,7 @@ def show(scene: Scene) -> None:
     markup.table(rows, numbers=(SOURCE, CONVERTED, "Overlap"), height=280)
 
 
-def _over(photo: Image.Image | None, colours: Array, strength: float = 0.6) -> Image.Image:
-    mask = Image.fromarray(colours)
-    return Image.blend(photo.resize(mask.size), mask, strength) if photo else mask
+def _over(photo: Image.Image, classes: Array) -> Image.Image:
+    """The classes' colours on the picture, which the background leaves as it is."""
+    opacity = Image.fromarray(np.where(classes, 215, 0).astype(np.uint8))
+    return Image.composite(Image.fromarray(PALETTE[classes % len(PALETTE)]), photo, opacity)

@@ -21,7 +21,7 @@ def quantity(field: str, title: str | None = None, digits: str = ".3~g", **extra
 
 def colours(field: str, by_value: Mapping[str, str]) -> Spec:
     scale = {"domain": list(by_value), "range": list(by_value.values())}
-    legend = {"orient": "top", "title": None}
+    legend = {"orient": "top", "title": None, "symbolOpacity": 1}
     return {"field": field, "type": "nominal", "scale": scale, "legend": legend}
 
 
@@ -34,7 +34,7 @@ def tooltip(names: Sequence[str] = (), numbers: Sequence[str] = ()) -> list[Spec
 def draw(data: Any, spec: Spec, alt: str, height: int = 230, **extra: Any) -> Any:
     return st.vega_lite_chart(
         pd.DataFrame(data),
-        spec | {"background": "transparent"},
+        spec | {"background": "transparent", "padding": {"left": 6, "right": 6, "bottom": 4}},
         width="stretch",
         height=height,
         alt=alt,
@@ -67,7 +67,8 @@ def histogram(counts: ArrayLike, edges: np.ndarray, title: str) -> None:
         "encoding": {
             "x": quantity("From", title, ".2~g", bin="binned"),
             "x2": {"field": "To"},
-            "y": quantity("Elements", digits="~s"),
+            "y": quantity("Elements")
+            | {"axis": {"format": "~s", "tickCount": 5, "tickMinStep": 1}},
             "tooltip": tooltip((), ["From", "To", "Elements"]),
         },
     }
@@ -99,7 +100,7 @@ def overlaid(
     limits: Sequence[float] = (),
     counts: bool = False,
 ) -> None:
-    """Both sides as step lines over one axis, with dashed rules at `limits`.
+    """The source as an area and the result as a line over it, with dashed rules at `limits`.
 
     `counts` get a logarithmic axis, because the thin tails are what quantization clips.
     """
@@ -108,24 +109,21 @@ def overlaid(
     if counts:
         powers = [0, *(10**power for power in range(1, 10))]
         height |= {"scale": {"type": "symlog"}, "axis": {"values": powers, "format": ",d"}}
-    lines = {
-        "transform": [{"fold": list(SIDES), "as": ["Model", up]}],
-        "mark": {"type": "line", "interpolate": "step"},
-        "encoding": {
-            "x": quantity(across, digits=".4~g"),
-            "y": height,
-            "color": colours("Model", SIDES),
-            "strokeWidth": {
-                "field": "Model",
-                "scale": {"domain": list(SIDES), "range": [3.5, 1.4]},
-                "legend": None,
-            },
-        },
-    }
+    place = {"x": quantity(across, digits=".4~g", scale={"nice": False, "padding": 8})}
+    place |= {"y": height | {"stack": None}, "color": colours("Model", SIDES)}
+    marks: Spec = {"Source": {"type": "area", "opacity": 0.45}, "Converted": {"type": "line"}}
+    layers = [
+        {
+            "transform": [{"fold": [side], "as": ["Model", up]}],
+            "mark": mark | {"interpolate": "step"},
+            "encoding": place,
+        }
+        for side, mark in marks.items()
+    ]
     rules = {
         "data": {"values": [{across: limit} for limit in limits]},
         "mark": {"type": "rule", "color": theme.MUTED, "strokeDash": [3, 3]},
         "encoding": {"x": quantity(across, digits=".4~g")},
     }
     data = {across: x, "Source": source, "Converted": converted}
-    draw(data, {"layer": [lines, rules] if limits else [lines]}, f"{up} of both models", 260)
+    draw(data, {"layer": layers + [rules] * bool(limits)}, f"{up} of both models", 260)

@@ -20,10 +20,6 @@ _ENVIRONMENT = jinja2.Environment(
 parts: Any = _ENVIRONMENT.get_template("parts.html").module
 
 
-def render(template: str, **values: Any) -> str:
-    return _ENVIRONMENT.get_template(template).render(**values)
-
-
 def title(text: str, about: str = "") -> None:
     st.html(parts.title(text, about))
 
@@ -41,8 +37,8 @@ def notice(tone: str, heading: str, text: str = "", *, large: bool = False) -> N
     st.html(parts.notice(tone, heading, text, large))
 
 
-def empty(icon: str, heading: str, text: str) -> None:
-    st.html(parts.empty(icon, heading, text))
+def empty(icon: str, heading: str, text: str, way_on: str = "") -> None:
+    st.html(parts.empty(icon, heading, text, way_on))
 
 
 def stats(*items: tuple[str, Any, str]) -> None:

@@ -45,5 +45,5 @@ class Picture:
         return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
-def show(*pictures: Picture, small: bool = False) -> None:
-    st.html(parts.pictures(pictures, small))
+def show(*pictures: Picture) -> None:
+    st.html(parts.pictures(pictures))

@@ -21,6 +21,8 @@ def size(count: int | None) -> str:
 def milliseconds(value: float | None) -> str:
     if value is None:
         return ABSENT
+    if value < 0.9995:
+        return f"{value * 1000:.3g} \N{MICRO SIGN}s"
     return f"{value:,.0f} ms" if value >= 100 else f"{value:.3g} ms"
 
 
@@ -46,4 +48,4 @@ def ago(moment: datetime | None) -> str:
 
 
 def seconds(value: float) -> str:
-    return f"{value:.1f} s" if value < 100 else humanize.naturaldelta(value)
+    return f"{value:.{1 + (value < 1)}f} s" if value < 100 else humanize.naturaldelta(value)

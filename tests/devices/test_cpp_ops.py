@@ -14,7 +14,7 @@ from converters.formats.cpp.self_test import Expected, SelfTest
 from tests.compiler.harness import assert_same, run_onnx
 from tests.compiler.random_graphs import random_graph
 from tests.devices import cases
-from tests.devices.support import Bundle, run, seeded_feed
+from tests.devices.support import Bundle, case, run, seeded_feed
 
 SEEDS = range(4)
 
@@ -85,12 +85,14 @@ IS_X86, HAS_ARM = (
     platform.machine() == "x86_64",
     all(map(shutil.which, ("aarch64-linux-gnu-g++", "qemu-aarch64"))),
 )
+SANITIZERS = "-fsanitize=undefined,float-cast-overflow -fno-sanitize-recover=all"
 PROCESSORS = {
     "pi4": (HAS_ARM, ARM, "-mcpu=cortex-a72"),
     "pi5": (HAS_ARM, ARM, "-mcpu=cortex-a76"),
     "sse2": (IS_X86, "-DMODEL_NATIVE=OFF", ""),
     "avx2": (has_flags("avx2", "fma"), "-DMODEL_NATIVE=OFF", "-mavx2 -mfma"),
     "avx_vnni": (has_flags("avx_vnni"), "-DMODEL_NATIVE=OFF", "-mavx2 -mfma -mavxvnni"),
+    "sanitized": (IS_X86, "-DMODEL_NATIVE=OFF", SANITIZERS),
     "portable": (IS_X86, "-DMODEL_NATIVE=OFF", "-U__SSE2__"),
 }
 
@@ -108,9 +110,19 @@ def assert_same_result_on(processor, bundle, folder, tolerance):
     assert done.returncode == 0, done.stdout
 
 
-@pytest.mark.parametrize("processor", PROCESSORS)
+@pytest.mark.parametrize("processor", [name for name in PROCESSORS if name != "sanitized"])
 def test_int8_gives_the_same_bytes_on(processor, integers, tmp_path):
     assert_same_result_on(processor, integers[0], tmp_path, 0)
+
+
+@pytest.mark.parametrize("processor", ["pi4", "sanitized"])
+def test_floats_that_fit_no_integer_are_cast_alike_on(processor, tmp_path):
+    kinds = {"int8": 3, "int32": 6, "int64": 7, "uint32": 12, "uint64": 13}
+    outputs = ", ".join(f"{name}[8] to_{name}" for name in kinds)
+    casts = " ".join(f"to_{name} = Cast <to={code}> (s)" for name, code in kinds.items())
+    sizes = np.float32([3, 300, 3e9, 1e19, 1e30, np.inf, -np.inf, np.nan])
+    model = case(f"(float[8] x) => ({outputs}) {{ s = Mul(x, k) {casts} }}", k=sizes)
+    assert_same_result_on(processor, Bundle.of({"casts": model}, tmp_path), tmp_path, 0)
 
 
 @pytest.mark.parametrize("processor", ["pi4", "avx2"])

@@ -121,11 +121,6 @@ struct Mod {  // takes the divisor's sign
   }
 };
 
-struct Pow {
-  template <class T, class Exponent>
-  ALWAYS_INLINE T operator()(T a, Exponent b) const { return T(std::pow(a, b)); }
-};
-
 struct Where {
   template <class T>
   ALWAYS_INLINE T operator()(bool condition, T a, T b) const { return condition ? a : b; }
@@ -146,15 +141,29 @@ struct Clipped {
   }
 };
 
+// C++ leaves a float that does not fit its integer undefined, and processors differ. This gives
+// what x86 does on all of them: the lowest int32 or int64, which a narrower type then wraps.
 template <class To>
 struct Cast {
   template <class From>
   ALWAYS_INLINE To operator()(From x) const {
-    if constexpr (std::is_integral_v<To> && sizeof(To) < 4 && !std::is_same_v<To, bool>) {
-      return To(int32_t(x));  // wraps the same way on every processor
+    constexpr bool to_integer = std::is_integral_v<To> && !std::is_same_v<To, bool>;
+    if constexpr (to_integer && !std::is_integral_v<From>) {
+      constexpr bool narrow = sizeof(To) < 4 || std::is_same_v<To, int32_t>;
+      using Wide = std::conditional_t<narrow, int32_t, int64_t>;
+      const auto value = +x;
+      constexpr auto lowest = decltype(value)(std::numeric_limits<Wide>::min());
+      if (std::is_same_v<To, uint64_t> && value >= -lowest && value < -2 * lowest) return To(value);
+      return To(Wide(value > lowest && value < -lowest ? value : lowest));
+    } else {
+      return To(x);
     }
-    return To(x);
   }
+};
+
+struct Pow {
+  template <class T, class Exponent>
+  ALWAYS_INLINE T operator()(T a, Exponent b) const { return Cast<T>{}(std::pow(a, b)); }
 };
 
 template <class Stored>

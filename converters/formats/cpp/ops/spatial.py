@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converters.core import ops
-from converters.core.graph import Array, Node
+from converters.core.evaluate import resize_taps
+from converters.core.graph import Node
 from converters.errors import Unsupported
 from converters.formats.cpp.ops.elementwise import in_float, require_float
 from converters.formats.cpp.ops.moving import gathered
@@ -70,35 +71,21 @@ def pool(p: Program, node: Node, x: Tensor, **attrs: Any) -> Tensor:
     return result
 
 
-def _positions(before: int, after: int, coordinates: str) -> tuple[Array, int]:
-    """Where each output element's centre lies on the input, as exact fractions."""
-    index = np.arange(after)
-    if coordinates == "half_pixel":
-        return (2 * index + 1) * before - after, 2 * after
-    if coordinates == "align_corners":
-        return index * (before - 1), max(after - 1, 1)
-    return index * before, after
-
-
 @emits("Resize")
 def resize(p: Program, node: Node, x: Tensor, _: Tensor, **attrs: Any) -> Tensor:
     if attrs["mode"] == "linear":
         return _interpolate(p, node, x, **attrs)
     for axis, (before, after) in reversed(list(enumerate(_sizes(node, x), 1))):
-        numerators, denominator = _positions(before, after, attrs["coordinates"])
-        half = 0 if attrs["coordinates"] == "asymmetric" else denominator
-        nearest = np.minimum((2 * numerators + half) // (2 * denominator), before - 1)
-        x = gathered(p, x, Tensor.of(nearest, np.int32), axis)
+        nearest, _shares = resize_taps(before, after, "nearest", attrs["coordinates"])
+        x = gathered(p, x, Tensor.of(nearest), axis)
     return x
 
 
 @in_float
 def _interpolate(p: Program, node: Node, x: Tensor, *, coordinates: str, **_: Any) -> Tensor:
     for axis, (before, after) in reversed(list(enumerate(_sizes(node, x), 1))):
-        numerators, denominator = _positions(before, after, coordinates)
-        shares, lows = np.modf(np.clip(numerators / denominator, 0, before - 1))
         result = p.new(ops.FLOAT, (*x.shape[:axis], after, *x.shape[axis + 1 :]))
-        tables = Tensor.of(lows, np.int32), Tensor.of(shares, np.float32)
+        tables = map(Tensor.of, resize_taps(before, after, "linear", coordinates))
         p.call("spatial.interpolate", around(x.shape, axis), x, *tables, after, result)
         x = result
     return x

@@ -56,16 +56,19 @@ def repeat_over(
     if isinstance(length, int) and length <= MAX_UNROLLED:
         return repeat(b, length, state, over(sequences))
 
-    def chunk(b: Lowering, trip: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
-        first = b.Mul(trip, _CHUNK)
+    def chunk(b: Lowering, _: Value, carried: list[Value]) -> tuple[list[Value], list[Value]]:
+        first, *state = carried  # summed, since a product would need int64 on every device
         places = b.Min(b.Add(b.arange(_CHUNK), first), length - 1)
         parts = [b.Gather(x, places, axis=0) for x in sequences]
         trips = b.Min(b.Sub(length, first), _CHUNK)
-        return repeat_while(b, trips, state, over(parts), until_false=False, room=_CHUNK)
+        state, rows = repeat_while(b, trips, state, over(parts), until_false=False, room=_CHUNK)
+        merged = [b.Reshape(y, [_CHUNK * y.shape[1], *y.shape[2:]]) for y in rows]  # keeps the rank
+        return [b.Add(first, _CHUNK), *state], merged
 
     chunks = (length + _CHUNK - 1) // _CHUNK
-    state, stacked = repeat_while(b, chunks, state, chunk, until_false=False, room=chunks)
-    rows = (b.Reshape(y, [chunks * _CHUNK, *y.shape[2:]]) for y in stacked)
+    start = [b.const(0, INT64), *state]
+    (_, *state), stacked = repeat_while(b, chunks, start, chunk, until_false=False, room=chunks)
+    rows = (b.Reshape(y, [chunks * _CHUNK, y.shape[1] // _CHUNK, *y.shape[2:]]) for y in stacked)
     return state, [b.Gather(y, b.arange(length), axis=0) for y in rows]
 
 

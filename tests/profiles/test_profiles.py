@@ -191,6 +191,32 @@ def test_the_edge_tpu_gets_pure_int8_with_ops_that_it_maps(int8, op):
     assert result.report.comparisons[0].sqnr_db > 25
 
 
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("y = Slice(c, zero, end, last, two)", "steps of 1"),
+        ("y = Concat<axis=1>(c, plane)", "all zeros"),
+        ("y = ReduceMean(c, one)", "multiple of 4"),
+        ("y = PRelu(c, plane)", "slope"),
+    ],
+)
+def test_the_edge_tpus_documented_limits_are_predicted(tmp_path, convert, body, reason):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(9, 2, 4, 6)).astype("f"))
+    numbers = {"zero": 0, "one": 1, "two": 2, "last": 3, "end": 6}
+    weights = {"w": (3, 2, 1, 1), "plane": (1, 1, 4, 6)} | {k: [v] for k, v in numbers.items()}
+    text = f"g (float[1,2,4,6] x) => (float[] y) {{ c = Conv(x, w) {body} }}"
+    data = {"precision": "int8", "calibration": tmp_path / "x.npy", "verify": False}
+    device = convert(text, weights, to="edgetpu", **data).report.details["device"]
+    assert reason in device["first_blocker"]["reason"]
+
+
+def test_a_long_recurrence_runs_in_micro(convert):
+    text = "g (float[150,1,3] x) => (float[] y) { y = GRU<hidden_size=4>(x, w, r) }"
+    report = convert(text, {"w": (1, 12, 3), "r": (1, 12, 4)}, profile="micro").report
+    assert report.verdict in ("verified", "replayed"), report.reason
+    assert report.details["device"]["unsupported"] == []
+
+
 def test_a_blocker_after_the_first_convolution_leaves_the_rest_on_the_cpu(int8, monkeypatch):
     result = int8("Sin", to="edgetpu")
     device = result.report.details["device"]

@@ -86,6 +86,42 @@ def test_ops_that_tensorrt_lacks_are_lowered_or_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("node", "gone"),
+    [
+        ('y = Einsum<equation="AB,CB->AC">(x, x)', "Einsum"),
+        ("y, m = LayerNormalization(x, gain)", "LayerNormalization"),
+        ("v, i = TopK<sorted=0>(x, two) y = ReduceMax(v)", "sorted"),
+    ],
+)
+def test_forms_that_the_parser_refuses_are_spelt_out(tmp_path, node, gone):
+    text = f"g (float[3,4] x) => (float[] y{', float[] m' * ('m =' in node)}) {{ {node} }}"
+    result = convert(onnx_file(tmp_path, text, gain=(4,), two=np.array([2])))
+    nodes = onnx.load(result.model).graph.node
+    assert result.verdict == "replayed"
+    assert gone not in {n.op_type for n in nodes} | {
+        a.name for n in nodes for a in n.attribute if not a.i
+    }
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "fp16"}])
+def test_uint8_pixels_are_cast_first(tmp_path, options):
+    text = """g (uint8[1,4,5,3] x) => (float[] y) {
+        t = Transpose<perm=[0,3,1,2]>(x) c = Cast<to=1>(t) y = Conv(c, w) }"""
+    result = convert(onnx_file(tmp_path, text, w=(2, 3, 1, 1)), **options)
+    assert result.verdict == "replayed"
+    assert [n.op_type for n in onnx.load(result.model).graph.node if "x" in n.input] == ["Cast"]
+
+
+def test_axes_with_one_label_get_one_range(tmp_path):
+    text = "g (float[N,T] ids, float[N,T] mask) => (float[] y) { y = Mul(ids, mask) }"
+    source = onnx_file(tmp_path, text)
+    found = convert(source, max_shape={"ids": [4, 9]}).report.details["tensorrt"]["profiles"]
+    assert found["mask"] == found["ids"] == {"min": [1, 9], "opt": [4, 9], "max": [4, 9]}
+    with pytest.raises(Refusal, match="two ranges"):
+        convert(source, max_shape={"ids": [4, 9], "mask": [4, 8]})
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"max_shape": {"x": [1, 3, 4, 4]}}, "must not decrease"),

@@ -5,7 +5,7 @@ from converters.interface import TensorSpec
 
 
 def snippet(path: str, inputs: list[TensorSpec], outputs: list[TensorSpec]) -> str:
-    # The compiler drops signatures, so tensors go by their position.
+    # The compiler drops signatures, so tensors go by their own names.
     return f"""import os
 
 from ai_edge_litert.interpreter import Interpreter, load_delegate
@@ -20,9 +20,9 @@ interpreter.allocate_tensors()
 
 
 def run(feed):
-    for name, details in zip({[spec.name for spec in inputs]!r}, interpreter.get_input_details()):
-        interpreter.set_tensor(details["index"], feed[name])
+    for details in interpreter.get_input_details():
+        interpreter.set_tensor(details["index"], feed[details["name"]])
     interpreter.invoke()
-    results = [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
-    return dict(zip({[spec.name for spec in outputs]!r}, results))
+    outputs = interpreter.get_output_details()
+    return {{details["name"]: interpreter.get_tensor(details["index"]) for details in outputs}}
 """

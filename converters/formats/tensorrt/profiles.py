@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from converters.options import Options
 
 LARGEST_BATCH = 8  # where no --max-shape says otherwise
+_Range = tuple[int, ...]  # of one axis: its smallest, usual and largest size
 
 
 class Profile(NamedTuple):
@@ -25,20 +26,38 @@ def profiles(inputs: list[TensorSpec], options: Options) -> dict[str, Profile | 
     names = [spec.name for spec in inputs]
     if unknown := sorted({*options.min_shape, *options.max_shape} - set(names)):
         raise Refusal(f"The model has no input {unknown[0]!r}. Its inputs are {names}.")
-    found = {spec.name: _profile(spec, options) for spec in inputs}
-    dynamic = [spec.name for spec in inputs if not all(isinstance(n, int) for n in spec.shape)]
-    return {name: found[name] for name in dynamic}
+    given = {spec.name: _given(spec, options) for spec in inputs}
+    labelled: dict[object, _Range] = {}  # TensorRT takes axes with one label to be equal
+    for spec in inputs:
+        ranges = zip(*given[spec.name] or (), strict=True)
+        for label, sizes in zip(spec.shape, ranges, strict=False):
+            if isinstance(label, str) and labelled.setdefault(label, sizes) != sizes:
+                raise Refusal(
+                    f"The axes called {label!r} have two ranges of sizes, {labelled[label]} and "
+                    f"{sizes}, and TensorRT takes them to be equal. Give them one range."
+                )
+    dynamic = [spec for spec in inputs if not all(isinstance(n, int) for n in spec.shape)]
+    return {spec.name: given[spec.name] or _implied(spec, labelled) for spec in dynamic}
 
 
-def _profile(spec: TensorSpec, options: Options) -> Profile | None:
+def _implied(spec: TensorSpec, labelled: dict[object, _Range]) -> Profile | None:
+    ranges: list[_Range] = []
+    for axis, size in enumerate(spec.shape):
+        if isinstance(size, int):
+            ranges.append((size,) * 3)
+        elif size in labelled or axis == 0:
+            ranges.append(labelled.get(size, (1, 1, LARGEST_BATCH)))
+        else:
+            return None
+    return Profile(*map(list, zip(*ranges, strict=True)))
+
+
+def _given(spec: TensorSpec, options: Options) -> Profile | None:
     given = [
         sizes.get(spec.name) for sizes in (options.min_shape, options.shape, options.max_shape)
     ]
     if not any(given):
-        rest = [size for size in spec.shape[1:] if isinstance(size, int)]
-        if len(rest) < len(spec.shape) - 1:
-            return None
-        return Profile([1, *rest], [1, *rest], [LARGEST_BATCH, *rest])
+        return None
     for sizes in filter(None, given):
         if len(sizes) != len(spec.shape):
             raise Refusal(
@@ -62,6 +81,7 @@ def _profile(spec: TensorSpec, options: Options) -> Profile | None:
 def trtexec(known: dict[str, Profile]) -> str:
     """The command that builds the engine on the machine that will run it."""
     command = ["trtexec", "--onnx=model.onnx", "--saveEngine=model.engine", "--stronglyTyped"]
+    command.append("--noTF32")  # as `engine.build` has it
     for index, kind in enumerate(Profile._fields if known else ()):
         shapes = (f"'{name}':{'x'.join(map(str, sizes[index]))}" for name, sizes in known.items())
         command.append(f"--{kind}Shapes={','.join(shapes)}")

@@ -11,7 +11,7 @@ from converters.errors import Refusal
 from converters.formats.base import Written
 from converters.formats.onnx import protos
 from converters.formats.onnx.write import at_opset, write_onnx
-from converters.formats.tensorrt import OLDEST_OPSET, limits, profiles
+from converters.formats.tensorrt import OLDEST_OPSET, limits, pixels, profiles
 from converters.hub import Hub
 from converters.quantize import Rules
 
@@ -32,8 +32,10 @@ def write(job: Conversion) -> Written:
 
     def fit(hub: Hub) -> Hub:
         usual = min(max(protos.opset(hub.proto), OLDEST_OPSET), limits.USUAL_OPSET)
-        limits.check(hub)
-        return at_opset(hub, options.opset or usual)
+        hub = at_opset(hub, options.opset or usual)
+        pixels.cast_first(hub.proto.graph)
+        limits.check(hub)  # afterwards, since another opset spells some ops out
+        return hub
 
     ops = {node.op_type for body, _ in protos.bodies(job.hub.proto) for node in body.node}
     quantized = any(op.endswith("uantizeLinear") or op.startswith("QLinear") for op in ops)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from converters.formats.litert.profiles.catalog import Profile
 from converters.formats.litert.profiles.operators import Operator, Tensor
 
@@ -72,6 +74,7 @@ def gpu_rules(op: Operator) -> Iterator[str]:
 
 
 def edge_tpu_rules(op: Operator) -> Iterator[str]:
+    """The limits in Coral's table of operations. The first implies those on the batch axis."""
     if any(math.prod(tensor.shape[:-3]) > 1 for tensor in op.activations):
         yield "only a tensor's three innermost axes may exceed 1"
     if op.name.endswith("CONV_2D") and op.options.dilationHFactor != op.options.dilationWFactor:
@@ -82,8 +85,22 @@ def edge_tpu_rules(op: Operator) -> Iterator[str]:
         shape[-1], EDGE_TPU_SOFTMAX
     ):
         yield f"it takes one vector of at most {EDGE_TPU_SOFTMAX:,} values"
-    if op.name == "CONCATENATION" and op.inputs[2:] and any(t.constant for t in op.inputs):
-        yield "it joins a constant and more than one other tensor"
+    for constant in (t for t in op.inputs if op.name == "CONCATENATION" and t.constant):
+        if op.inputs[2:] or np.any(constant.values != constant.zero_point):
+            yield "it joins a constant only if that is all zeros, and to one other tensor"
+            break
+    if op.name == "STRIDED_SLICE" and np.any(op.inputs[3].values != 1):
+        yield "it slices with steps of 1 only"
+    if op.name == "FULLY_CONNECTED" and math.prod(op.outputs[0].shape[:-1]) > 1:
+        yield "it multiplies one row only"
+    if op.name == "PRELU" and math.prod(op.inputs[1].shape[:-1]) > 1:
+        yield "its slope may vary along the last axis only"
+    if (
+        op.name == "MEAN"
+        and op.outputs[0].shape[-1] < (depth := op.inputs[0].shape[-1])
+        and depth % 4
+    ):
+        yield "it averages over the last axis only if that is a multiple of 4"
 
 
 def with_downstream(operators: Sequence[Operator], reasons: Reasons) -> Reasons:

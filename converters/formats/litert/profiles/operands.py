@@ -41,6 +41,7 @@ def narrow_integers(graph: Graph) -> list[str]:
     """
     nodes = list(graph.walk())
     values = {x for node in nodes for x in (*node.inputs, *node.outputs)}
+    values |= {port.value for node in nodes for inner in node.subgraphs for port in inner.inputs}
     wide = [x for x in values if x.dtype == INT64 and not x.quant]
     if not wide or any(map(_may_overflow, nodes)):
         return []

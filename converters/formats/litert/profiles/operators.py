@@ -19,8 +19,9 @@ class Tensor:
     name: str
     shape: tuple[int, ...]
     dtype: str
-    quantized: bool
     constant: bool
+    values: Any  # of an int8 or int32 constant, flat and as stored
+    zero_point: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +55,13 @@ def read_operators(path: Path) -> list[Operator]:
 
 
 def _tensor(tensor: schema.TensorT, buffer: schema.BufferT) -> Tensor:
+    dtype, quant = _TYPES[tensor.type].lower(), tensor.quantization
+    readable = dtype in ("int8", "int32") and buffer.data is not None
     return Tensor(
         name=(tensor.name or b"").decode(),
         shape=() if tensor.shape is None else tuple(map(int, tensor.shape)),
-        dtype=_TYPES[tensor.type].lower(),
-        quantized=tensor.quantization is not None and tensor.quantization.scale is not None,
+        dtype=dtype,
         constant=buffer.data is not None or buffer.size > 0,
+        values=buffer.data.view(dtype) if readable else None,
+        zero_point=0 if quant is None or quant.zeroPoint is None else int(quant.zeroPoint[0]),
     )

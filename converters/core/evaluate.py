@@ -186,3 +186,19 @@ def follow_sizes(op: str, inputs: Sequence[Value], attrs: dict[str, Any], result
 
 def _is_small(x: Value) -> bool:
     return x.is_static and x.size <= MAX_SIZES
+
+
+def resize_taps(before: int, after: int, mode: str, coordinates: str) -> tuple[Array, Array]:
+    """For each element of a resized axis: the input element at or before it, and how far it lies
+    towards the next. Places are exact fractions, so no tie falls the wrong way."""
+    index = np.arange(after)
+    numerators, denominator = {
+        "half_pixel": ((2 * index + 1) * before - after, 2 * after),
+        "align_corners": (index * (before - 1), max(after - 1, 1)),
+        "asymmetric": (index * before, after),
+    }[coordinates]
+    if mode == "nearest":
+        half = 0 if coordinates == "asymmetric" else denominator
+        numerators, denominator = (2 * numerators + half) // (2 * denominator), 1
+    shares, lows = np.modf(np.clip(numerators / denominator, 0, before - 1))
+    return lows.astype(np.int32), shares.astype(np.float32)

@@ -1,13 +1,17 @@
 """NNgen results: the integer model against the source, and the RTL against the integer model."""
 
 import json
+import runpy
 import shutil
+import sys
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from converters.errors import Refusal
+from converters.verification import usage
 from tests.devices.support import case, convert, load, reference, run
 
 pytest.importorskip("nngen")
@@ -140,16 +144,80 @@ def test_sixteen_bits_in_parallel_are_close_to_the_source_and_exact_in_rtl(tmp_p
     assert "PASSED: 390 bytes" in simulate(result.folder, tmp_path).stdout
 
 
+def test_any_resize_is_two_matrix_products(tmp_path):
+    model = case(
+        """(float[1,2,3,4] image) => (float[1,2,5,6] y) {
+        y = Resize <mode="linear"> (image, , , sizes) }""",
+        sizes=np.array([1, 2, 5, 6]),
+    )
+    result, samples = to_nngen(model, tmp_path)
+    assert worst_error(model, result, samples) < 0.025
+    assert "PASSED" in simulate(result.folder, tmp_path).stdout
+
+
+def test_the_rtl_moves_rows_that_do_not_fill_their_words(tmp_path):
+    """NNgen's own transposes and reshapes get each of these wrong, in hardware only."""
+    model = case(
+        """(float[1,3,3,5] image) => (float[] y, float[] z) {
+        t = Transpose <perm=[0,3,1,2]> (image) p = Pad(t, pads) y = Transpose <perm=[3,0,2,1]> (p)
+        r = Reshape(image, rows) c = Slice(r, first, last) z = Reshape(c, flat) }""",
+        pads=np.array([0, 1, 0, 0, 0, 0, 0, 2]), rows=np.array([15, 3]), flat=np.array([6]),
+        first=np.array([4]), last=np.array([6]),
+    )  # fmt: skip
+    assert "PASSED: 96 bytes" in simulate(to_nngen(model, tmp_path)[0].folder, tmp_path).stdout
+
+
 def test_every_missing_operator_is_listed_with_a_place_to_cut(tmp_path):
     model = case(
         "(float[1,3,4,4] image) => (float[1,2,4,4] y) "
-        "{ a = Conv(image, w) [squash] b = Tanh(a) [share] y = Softmax <axis=1> (b) }",
+        "{ a = Conv(image, w) [squash] b = Tanh(a) [share] c = Softmax <axis=1> (b) "
+        "[mask] d = Add(c, hidden) y = Conv(d, v) }",
         w=(2, 3, 1, 1),
+        v=(2, 2, 1, 1),
+        hidden=np.float32([0, 0, 0, -np.inf]),
     )
     with pytest.raises(Refusal) as refusal:
         to_nngen(model, tmp_path)
     found = [(blocker.node, blocker.cut_at) for blocker in refusal.value.blockers]
-    assert found == [("squash", ("a",)), ("share", ("b",))]
+    assert found == [("squash", ("a",)), ("share", ("b",)), ("mask", ("c",))]
+
+
+def test_the_host_computes_an_ending_that_nngen_lacks(tmp_path, monkeypatch):
+    model = case(
+        """(float[1,3,4,4] image) => (float[1,6,4,4] found, float[1,6,4,4] p) {
+        a = Conv(image, w) p = PRelu(a, slopes) c = Conv(p, v)
+        boxes, logits = Split <axis=1, num_outputs=2> (c)
+        placed = Add(boxes, grid) scores = Softmax <axis=1> (logits)
+        found = Concat <axis=1> (placed, scores) }""",
+        w=(6, 3, 1, 1), slopes=(6, 1, 1), v=(6, 6, 1, 1), grid=np.float32([0, 200, 400, 600]),
+    )  # fmt: skip
+    result, samples = to_nngen(model, tmp_path)
+    assert result.verdict == "replayed", result.report.reason
+    assert [spec.dtype for spec in result.report.outputs] == ["float32", "int8"]
+    assert "Softmax" in result.report.details["nngen"]["host_ops"]
+    assert "PASSED" in simulate(result.folder, tmp_path).stdout
+
+    # The snippet, on a board whose core gives what the test bench has just confirmed.
+    layout = json.loads((result.folder / "memory_map.json").read_text())
+    memory = np.zeros(layout["memory_bytes"], np.uint8).view(Memory)
+    for index, port in enumerate(layout["outputs"]):
+        stored = np.fromfile(result.folder / f"test/output_{index}.bin", np.uint8)
+        memory[port["address"] :][: stored.size] = stored
+    core = SimpleNamespace(write=lambda register, value: None, read=lambda register: 0)
+    board = SimpleNamespace(
+        Overlay=lambda path: SimpleNamespace(model_0=core), allocate=lambda *_: memory
+    )
+    monkeypatch.setitem(sys.modules, "pynq", board)
+    monkeypatch.chdir(result.folder)
+    (result.folder / "use.py").write_text(usage.snippet(result.report))
+    found = runpy.run_path("use.py")["predict"]({"image": samples[:1]})["found"]
+    wanted = reference(model, {"image": samples[:1]}, result.folder)["found"]
+    np.testing.assert_allclose(found[:, :3], wanted[:, :3], atol=0.3)
+    np.testing.assert_allclose(found[:, 3:], wanted[:, 3:], atol=0.05)
+
+
+class Memory(np.ndarray):
+    physical_address, flush, invalidate = 0, tuple, tuple
 
 
 def test_it_needs_calibration_data(tmp_path):

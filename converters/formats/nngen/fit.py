@@ -13,6 +13,7 @@ from converters.core.graph import Array, Graph, Node, Value
 from converters.errors import Refusal, Unsupported
 from converters.formats.blockers import blocker
 from converters.formats.nngen.arithmetic import Layers, Tensor, largest, leaky
+from converters.formats.nngen.network import bus_bits
 
 Span = Callable[[Value], tuple[float, float]]  # a value's calibrated range
 Rule = Callable[..., None]  # called as rule(fitter, node, *inputs, **attributes)
@@ -29,7 +30,10 @@ class Ending(NamedTuple):
 
 
 class Fitter:
-    def __init__(self, graph: Graph, bits: int, span: Span, rules: Mapping[str, Rule]) -> None:
+    def __init__(
+        self, graph: Graph, bits: int, parallelism: int, span: Span, rules: Mapping[str, Rule]
+    ) -> None:
+        self._word = bus_bits(parallelism) // bits  # elements
         self.graph, self.span, self.rules, self.net = graph, span, rules, Layers(bits)
         self.tensors: dict[Value, Tensor] = {}
         self._readers, self._uses = graph.consumers(), graph.uses()
@@ -99,14 +103,48 @@ class Fitter:
         return Tensor(self.net.add(op, x.layer, **attrs), x.scale)
 
     def reshaped(self, x: Tensor, before: Sequence[int], after: Sequence[int]) -> Tensor:
-        same = list(before) == list(after)
-        return x if same else self.moved("reshape", x, shape=list(after) or [1])
+        """NNgen's hardware is right only where one length of row divides the other."""
+        if list(before) == list(after):
+            return x
+        widths = [shape[-1] if shape else 1 for shape in (before, after)]
+        common = math.lcm(*widths)
+        if common not in widths and any(width % self._word for width in widths):
+            x = self.moved("reshape", x, shape=[math.prod(before) // common, common])
+        return self.moved("reshape", x, shape=list(after) or [1])
 
-    def transposed(self, x: Tensor, perm: Sequence[int]) -> Tensor:
-        maker = next((layer for layer in self.net.layers if layer.name == x.layer), None)
-        if maker and maker.op == "transpose":
-            x, perm = Tensor(maker.inputs[0], x.scale), [maker.attrs["perm"][at] for at in perm]
-        return x if list(perm) == sorted(perm) else self.moved("transpose", x, perm=list(perm))
+    def padded(self, x: Tensor, shape: Sequence[int], pads: Sequence[Sequence[int]]) -> Tensor:
+        """NNgen pads the two middle axes of four. Along any other, stored zeros are joined on."""
+        if len(shape) == 4 and not any([*pads[0], *pads[3]]):
+            return self.moved("pad", x, pads=[*pads[1], *pads[2]])
+        for axis, pad in enumerate(pads):
+            if any(pad):
+                blocks = (np.zeros([*shape[:axis], size, *shape[axis + 1 :]]) for size in pad)
+                head, tail = (
+                    [self.net.parameter(z, self.net.bits)] if z.size else [] for z in blocks
+                )
+                x = Tensor(self.net.add("concat", *head, x.layer, *tail, axis=axis), x.scale)
+                shape = [*shape[:axis], shape[axis] + sum(pad), *shape[axis + 1 :]]
+        return x
+
+    def cut(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """The part of this shape at a tensor's start."""
+        rank = len(shape)
+        return self.moved("slice", x, begins=[0] * rank, ends=list(shape), steps=[1] * rank)
+
+    def transposed(self, x: Tensor, shape: Sequence[int], perm: Sequence[int]) -> Tensor:
+        """NNgen's hardware also moves the filling that rounds a row up to whole words, onto other
+        elements. Its software model does not. So rows are first made to fill their words."""
+        if list(perm) == sorted(perm):
+            return x
+        *rows, width = shape
+        whole = width + -width % self._word
+        if perm[-1] == len(rows) or whole == width:
+            return self.moved("transpose", x, perm=list(perm))
+        while width < whole:  # with copies, since zeros for every row would enlarge the weights
+            x = Tensor(self.net.add("concat", x.layer, x.layer, axis=len(rows)), x.scale)
+            width *= 2
+        x = self.cut(x, [*rows, whole]) if width > whole else x
+        return self.cut(self.moved("transpose", x, perm=list(perm)), [shape[at] for at in perm])
 
     def restore_shape(self, node: Node, shape: Sequence[int]) -> None:
         """Give a result that was computed at `shape` the shape that the graph expects."""
@@ -123,4 +161,6 @@ def is_fusable(node: Node) -> bool:
 def constant(value: Value) -> Array:
     if value.const is None:
         raise Unsupported("its weights are computed at run time")
+    if not np.isfinite(value.const).all():
+        raise Unsupported("one of its constants is infinite or NaN, which no integer can hold")
     return value.const

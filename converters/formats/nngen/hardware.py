@@ -14,8 +14,8 @@ import nngen as ng
 from nngen import basic_types
 
 from converters.core.graph import Array
-from converters.formats.nngen import operators
-from converters.formats.nngen.network import WEIGHTS, Network, Region
+from converters.formats.nngen import host, operators
+from converters.formats.nngen.network import WEIGHTS, Network, Region, bus_bits
 from converters.formats.templates import fill
 
 CORE = "model"
@@ -45,7 +45,7 @@ def generate(network: Network, graph: operators.Graph, folder: Path) -> dict[str
         contextlib.redirect_stdout(report),
         contextlib.chdir(scratch),
     ):
-        ng.to_ipxact(outputs, CORE, config={"maxi_datawidth": bus_bits(network)})
+        ng.to_ipxact(outputs, CORE, config={"maxi_datawidth": bus_bits(network.parallelism)})
         shutil.move(f"{CORE}_v1_0", folder)
 
     placed = {name: item for name, item in graph.items() if item.addr >= 0}
@@ -66,20 +66,17 @@ def generate(network: Network, graph: operators.Graph, folder: Path) -> dict[str
 
     end = max(item.addr + item.memory_size for item in placed.values())
     memory_map = {
-        "bus_bits": bus_bits(network),
+        "bus_bits": bus_bits(network.parallelism),
         "memory_bytes": ng.aligned_size(end, 64),
         "registers": {name: 4 * index for name, index in _REGISTERS.items()},
         "inputs": ports(network.provenance.inputs, network.inputs),
-        "outputs": ports(network.provenance.outputs, network.outputs),
+        "outputs": ports(network.core_outputs, network.outputs),
         "weights": {"address": network.weights_address, "bytes": (folder / WEIGHTS).stat().st_size},
+        "host": network.host,
     }
+    shutil.copyfile(host.__file__, folder / "host.py")
     (folder / "memory_map.json").write_text(json.dumps(memory_map, indent=1))
     return memory_map
-
-
-def bus_bits(network: Network) -> int:
-    """Wide enough for one vector of the widest words, which are the biases."""
-    return 32 * network.parallelism
 
 
 def _region(item: Any) -> Region:

@@ -9,9 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from converters.core.graph import Array
-from converters.interface import Provenance, Record
+from converters.interface import Provenance, Record, TensorSpec
 
 FILE, WEIGHTS = "model.json", "weights.bin"
+
+
+def bus_bits(parallelism: int) -> int:
+    """Wide enough for one vector of the widest words, which are the biases."""
+    return 32 * parallelism
 
 
 class Layer(Record):
@@ -63,8 +68,14 @@ class Network(Record):
     inputs: list[str]  # layers, in the source's order
     outputs: list[str]
     tensors: dict[str, Traced]
+    stored: list[TensorSpec] = []  # the core's outputs, where they are not the model's
+    host: list[dict[str, Any]] = []  # the steps from those to the model's
     weights_address: int = 0
     parameters: dict[str, Region] = {}
+
+    @property
+    def core_outputs(self) -> list[TensorSpec]:
+        return self.stored or self.provenance.outputs
 
     def read_parameters(self, image: bytes) -> Mapping[str, Array]:
         base = self.weights_address

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from converters.core import ops
+from converters.core.evaluate import resize_taps
 from converters.core.graph import Array, Node, Value
 from converters.errors import Unsupported
 from converters.formats.nngen.arithmetic import Tensor, largest
@@ -62,6 +63,8 @@ def _arithmetic(f: Fitter, node: Node, a: Value, b: Value) -> None:
     if factor.const is None:
         raise Unsupported("NNgen scales a tensor by constants only")
     factors = _operand(factor, node.output)
+    if node.op == "Div" and not factors.all():
+        raise Unsupported("it divides by zero")
     return f.finish_sum(node, [(f.tensor(x), factors if node.op == "Mul" else 1 / factors)])
 
 
@@ -73,6 +76,13 @@ def _activation(f: Fitter, node: Node, x: Value, **_: Any) -> None:
     middle, step = (low + high) / 2, (high - low or 1e-3) / 2 / largest(f.net.bits)
     centred = f.net.weighted_sum([(f.tensor(x), 1)], -middle, step)
     return f.finish_sum(node, [(centred, 1)], middle)
+
+
+def _prelu(f: Fitter, node: Node, x: Value, slope: Value) -> None:
+    """slope * x + (1 - slope) * relu(x)"""
+    slopes, plain = _operand(slope, node.output), f.tensor(x)
+    positive = f.moved("activation", plain, activation="relu")
+    f.finish_sum(node, [(plain, slopes), (positive, 1 - slopes)])
 
 
 def _pool(f: Fitter, node: Node, x: Value, *, kernel: Any, **_: Any) -> None:
@@ -96,7 +106,7 @@ def _mean(f: Fitter, node: Node, x: Value, *, axes: Sequence[int]) -> None:
     height = math.prod(shape[axis] for axis in axes) // width
     channels = shape[kept[-1]] if kept else 1
     image = [x.size // (height * width * channels), height, width, channels]
-    pixels = f.reshaped(f.transposed(f.tensor(x), perm), [shape[axis] for axis in perm], image)
+    pixels = f.reshaped(f.transposed(f.tensor(x), shape, perm), [shape[at] for at in perm], image)
     window = {"kernel": [height, width], "strides": [max(height, width)] * 2, "pads": [0] * 4}
     _average(f, node, pixels, window)
     f.restore_shape(node, [image[0], 1, 1, channels])
@@ -122,25 +132,33 @@ def _reshape(f: Fitter, node: Node, x: Value, _: Value) -> None:
 
 
 def _transpose(f: Fitter, node: Node, x: Value, *, perm: Sequence[int]) -> None:
-    f.tensors[node.output] = f.transposed(f.tensor(x), perm)
+    f.tensors[node.output] = f.transposed(f.tensor(x), x.static_shape, perm)
 
 
 def _resize(f: Fitter, node: Node, x: Value, _: Value, **attrs: Any) -> None:
     factors, rests = np.divmod(node.output.static_shape[1:3], x.static_shape[1:3])
-    if attrs["mode"] != "nearest" or attrs["coordinates"] == "align_corners" or rests.any():
-        raise Unsupported("NNgen resizes only by repeating each pixel a whole number of times")
-    f.tensors[node.output] = f.moved("upsample", f.tensor(x), factors=factors.tolist())
+    if attrs["mode"] == "nearest" and attrs["coordinates"] != "align_corners" and not rests.any():
+        f.tensors[node.output] = f.moved("upsample", f.tensor(x), factors=factors.tolist())
+        return
+    # Each axis in turn goes last, and is multiplied by a matrix of shares.
+    y, shape = f.tensor(x), list(x.static_shape)
+    for axis, perm in (2, [0, 1, 3, 2]), (1, [0, 3, 2, 1]):
+        before, after = shape[axis], node.output.static_shape[axis]
+        lows, shares = resize_taps(before, after, attrs["mode"], attrs["coordinates"])
+        matrix = np.maximum(1 - np.abs(np.arange(before) - (lows + shares)[:, None]), 0)
+        lines = [shape[at] for at in perm[:3]]
+        y = f.reshaped(f.transposed(y, shape, perm), [*lines, before], [math.prod(lines), before])
+        y = f.net.product("matmul", y, matrix, np.zeros(after), y.scale, activation=None)
+        y = f.reshaped(y, [math.prod(lines), after], [*lines, after])
+        y = f.transposed(y, [*lines, after], perm)
+        shape[axis] = after
+    f.tensors[node.output] = y
 
 
 def _pad(f: Fitter, node: Node, x: Value, *, pads: Any, mode: str, value: float) -> None:
-    """NNgen pads the two middle axes of four, so the others are moved to the ends."""
-    whole = [axis for axis, pad in enumerate(pads) if not any(pad)]
-    if mode != "constant" or value or x.rank != 4 or len(whole) < 2:
-        raise Unsupported("NNgen pads only two axes of an image, and only with zeros")
-    first, last = whole[0], whole[-1]
-    perm = [first, *(axis for axis in range(4) if axis not in (first, last)), last]
-    padded = f.moved("pad", f.transposed(f.tensor(x), perm), pads=[*pads[perm[1]], *pads[perm[2]]])
-    f.tensors[node.output] = f.transposed(padded, np.argsort(perm).tolist())
+    if mode != "constant" or value:
+        raise Unsupported("NNgen pads only with zeros")
+    f.tensors[node.output] = f.padded(f.tensor(x), x.static_shape, pads)
 
 
 def _part(f: Fitter, x: Value, cuts: dict[int, tuple[int, int, int]]) -> Tensor:
@@ -165,6 +183,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(ACTIVATIONS, _activation),
     **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
+    "PRelu": _prelu,
     "Conv": _conv,
     "Linear": _linear,
     "ReduceMean": _mean,

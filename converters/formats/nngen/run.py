@@ -9,7 +9,7 @@ import numpy as np
 
 from converters.core.graph import Array
 from converters.formats.base import Feed, ModelFile, Runner
-from converters.formats.nngen import operators
+from converters.formats.nngen import host, operators
 from converters.formats.nngen.network import WEIGHTS, Network
 from converters.options import Options
 
@@ -29,8 +29,11 @@ class SoftwareModel(Runner):
         self.graph = operators.build(network, network.read_parameters(image))
 
     def run(self, feed: Feed) -> Feed:
-        results = zip(self.outputs, self._evaluate(feed, self.network.outputs), strict=True)
-        return {spec.name: (x if spec.shape else x[0]).astype(spec.dtype) for spec, x in results}
+        specs = self.network.core_outputs
+        arrays = zip(specs, self._evaluate(feed, self.network.outputs), strict=True)
+        stored = {spec.name: x if spec.shape else x[0] for spec, x in arrays}
+        results = host.finish(self.network.host, stored, {s.name: s.scale or 1 for s in specs})
+        return {spec.name: np.asarray(results[spec.name], spec.dtype) for spec in self.outputs}
 
     def tensor_names(self) -> list[str]:
         return list(self.network.tensors)

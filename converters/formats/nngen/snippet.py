@@ -8,6 +8,7 @@ from converters.interface import TensorSpec
 def snippet(path: str, inputs: list[TensorSpec], outputs: list[TensorSpec]) -> str:
     return f"""\
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ import pynq
 folder = Path({str(PurePosixPath(path).parent)!r})
 layout = json.loads((folder / "memory_map.json").read_text())
 registers = layout["registers"]
+finish = runpy.run_path(str(folder / "host.py"))["finish"]  # what the core leaves undone, if any
 core = pynq.Overlay(str(folder / "model.bit")).model_0
 memory = pynq.allocate(layout["memory_bytes"], np.uint8)
 weights = np.fromfile(folder / "weights.bin", np.uint8)
@@ -38,5 +40,8 @@ def run(feed):
     while core.read(registers["start"]) or core.read(registers["busy"]):
         pass
     memory.invalidate()
-    return {{port["name"]: view(port).copy() for port in layout["outputs"]}}
+    stored = {{port["name"]: view(port).copy() for port in layout["outputs"]}}
+    scales = {{port["name"]: port["scale"] for port in layout["outputs"]}}
+    results = finish(layout["host"], stored, scales)
+    return {{name: results[name] for name in {[spec.name for spec in outputs]!r}}}
 """

@@ -6,14 +6,15 @@ import numpy as np
 
 from converters.conversion import Conversion
 from converters.core import naming
-from converters.core.graph import Graph, Origin, Value
+from converters.core.graph import Graph, Origin, Port, Value
 from converters.errors import Refusal
 from converters.formats.base import Feed, ModelFile, Written
-from converters.formats.nngen import hardware, operators
+from converters.formats.nngen import hardware, operators, tail
 from converters.formats.nngen.arithmetic import largest
-from converters.formats.nngen.fit import Fitter
+from converters.formats.nngen.fit import Fitter, Span
 from converters.formats.nngen.network import FILE, Network, Traced
 from converters.formats.nngen.rules import RULES
+from converters.interface import TensorSpec
 from converters.passes import channels_last
 from converters.quantize.calibration import measure
 from converters.quantize.feeds import calibration_feeds
@@ -26,26 +27,30 @@ _UNNAMED = "\0"  # starts the origin of a value that has none in the source
 def write(job: Conversion) -> Written:
     graph, bits = dequantize(job.core()), job.options.bit_width
     trial = channels_last(graph.copy(), job.options.layout)
-    Fitter(trial, bits, lambda _: (-1, 1), RULES).run()  # refuses before the slow calibration
+    core, _ = tail.split(trial, naming.Names(trial))
+    Fitter(core, bits, 1, lambda _: (-1, 1), RULES).run()  # refuses before the slow calibration
 
     feeds = calibration_feeds(graph, job)
     found = measure(graph, feeds, job.progress, bits=bits, symmetric=True, per_channel=False)
     for index, value in enumerate(found.ranges):  # an origin stays through the layout pass
         value.origin = value.origin or Origin(f"{_UNNAMED}{index}")
     spans = {value.origin.tensor: span for value, span in found.ranges.items() if value.origin}
-    graph = channels_last(graph, job.options.layout)
+    graph, measured = channels_last(graph, job.options.layout), {}
+    for value in (*graph.uses(), *(y for node in graph.nodes for y in node.outputs)):
+        if value.origin and value.origin.tensor in spans:
+            measured[value] = spans[value.origin.tensor]
+        if value.origin and value.origin.tensor.startswith(_UNNAMED):
+            value.origin = None
 
     def span(value: Value) -> tuple[float, float]:
-        if value.origin and value.origin.tensor in spans:
-            return spans[value.origin.tensor]
+        if value in measured:
+            return measured[value]
         arrays = observe(graph, [value], (_laid_out(graph, feed) for feed in feeds))
         ends = np.array([(array.min(), array.max()) for (array,) in arrays])
         return float(ends.min()), float(ends.max())
 
     job.progress("write", 0)
-    fitter = Fitter(graph, bits, span, RULES)
-    fitter.run()
-    network = _network(graph, fitter, job.options.parallelism)
+    network, fitter = _network(graph, bits, span, job.options.parallelism)
     built = operators.build(network, fitter.net.parameters)
     memory_map = hardware.generate(network, built, job.folder)
     sample = _laid_out(graph, next(iter(feeds)))
@@ -60,7 +65,14 @@ def write(job: Conversion) -> Written:
         "bus_bits": memory_map["bus_bits"],
         "memory_bytes": memory_map["memory_bytes"],
         "weight_bytes": memory_map["weights"]["bytes"],
+        "host_ops": [step["op"] for step in network.host],
     }
+    if network.host:
+        job.notes.append(
+            f"The core ends at {[spec.name for spec in network.stored]}. The host computes the "
+            f"rest ({', '.join(dict.fromkeys(step['op'] for step in network.host))}) in float, "
+            "with host.py, as the usage snippet does."
+        )
     job.notes.append(
         "The RTL was generated, but not simulated or synthesised. test/test_bench.v compares it "
         "with NNgen's integer model."
@@ -69,36 +81,42 @@ def write(job: Conversion) -> Written:
     return Written(ModelFile("nngen", job.folder / FILE), provenance.inputs, provenance.outputs)
 
 
-def _network(graph: Graph, fitter: Fitter, parallelism: int) -> Network:
-    for value in [
-        *(port.value for port in graph.inputs),
-        *(v for n in graph.nodes for v in n.outputs),
-    ]:
-        if value.origin and value.origin.tensor.startswith(_UNNAMED):
-            value.origin = None
+def _network(graph: Graph, bits: int, span: Span, parallelism: int) -> tuple[Network, Fitter]:
     if fixed := [port.name for port in graph.outputs if port.value.node is None]:
         raise Refusal(
             f"The outputs {fixed} are constants or inputs, which an accelerator does not compute. "
             "List the others with --cut-outputs."
         )
-    names, tensors = naming.Names(graph), fitter.tensors
+    naming.separate_outputs(graph)
+    names = naming.Names(graph)
+    core, rest = tail.split(graph, names)
+    fitter = Fitter(core, bits, parallelism, span, RULES)
+    fitter.run()
+    tensors = fitter.tensors
+
+    def spec(port: Port) -> TensorSpec:
+        if port.value not in tensors:
+            return naming.spec(port)
+        stored = {"dtype": f"int{bits}", "scale": tensors[port.value].scale, "zero_point": 0}
+        return naming.spec(port).model_copy(update=stored)
+
     provenance = naming.provenance(graph, names, "int8")
-    ports = [*graph.inputs, *graph.outputs]
-    for spec, port in zip([*provenance.inputs, *provenance.outputs], ports, strict=True):
-        spec.dtype, spec.scale = f"int{fitter.net.bits}", tensors[port.value].scale
-        spec.zero_point = 0
-    return Network(
+    provenance.inputs, provenance.outputs = [*map(spec, graph.inputs)], [*map(spec, graph.outputs)]
+    network = Network(
         provenance=provenance,
         parallelism=parallelism,
         layers=fitter.net.layers,
-        inputs=[tensors[port.value].layer for port in graph.inputs],
-        outputs=[tensors[port.value].layer for port in graph.outputs],
+        inputs=[tensors[port.value].layer for port in core.inputs],
+        outputs=[tensors[port.value].layer for port in core.outputs],
         tensors={
             names[value]: Traced(layer=x.layer, shape=list(value.static_shape), scale=x.scale)
             for value, x in tensors.items()
             if value.node
         },
+        stored=[*map(spec, core.outputs)] if rest else [],
+        host=tail.steps(rest, names),
     )
+    return network, fitter
 
 
 def _laid_out(graph: Graph, feed: Feed) -> Feed:

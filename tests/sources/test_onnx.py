@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import converters
@@ -191,3 +192,23 @@ def test_channels_first_inputs_for_a_channels_last_source(target, tmp_path):
     assert result.verdict == "verified"
     assert [(s.shape, s.perm) for s in result.report.inputs] == [([1, 3, 8, 6], [0, 3, 1, 2])]
     assert b"Transpose" not in result.model.read_bytes()
+
+
+def test_a_signed_quantized_source_gets_integer_kernels_and_tells_its_scales(tmp_path):
+    text = """g (int8[1,4,6,5] x) => (int8[1,4,6,5] y) {
+        a = DequantizeLinear(x, s, z)  w = DequantizeLinear(k, s, zero)  c = Conv(a, w)
+        r = Relu(c)  q = QuantizeLinear(r, s, low)  d = DequantizeLinear(q, s, low)
+        e = Add(d, a)  y = QuantizeLinear(e, s, z) }"""
+    kernel = np.random.default_rng(0).integers(-9, 9, (4, 4, 1, 1), np.int8)
+    grids = {"s": np.float32(0.125), "z": np.int8(3), "zero": np.int8(0), "low": np.int8(-128)}
+    source = onnx_file(tmp_path, text, k=kernel, **grids)
+    lite = converters.convert(source, "litert", tmp_path / "lite").model
+    result = converters.convert(lite, "onnx", tmp_path / "out")
+    assert result.verdict == "verified"
+    ports = [*result.report.inputs, *result.report.outputs]
+    assert [(spec.scale, spec.zero_point) for spec in ports] == [(0.125, 3)] * 2
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    settings.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(result.model, settings)
+    assert "QLinearConv" in {node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node}

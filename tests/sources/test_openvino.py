@@ -116,3 +116,13 @@ def test_model_zoo(name, target, tmp_path):
     assert result.verdict == "verified"
     if name == "head_pose_ir_int8":  # 1.9 million weights, at one byte each
         assert result.report.converted.size_bytes < 2.5e6
+
+
+def test_a_constant_beyond_32_bits_is_refused_unless_it_is_a_bound(tmp_path):
+    text = "g (int64[4] x) => (int64[4] y) { [hash] y = Add(x, c) }"
+    with pytest.raises(converters.Refusal, match=r"Add node .*: it has a constant beyond 32 bits"):
+        source = onnx_file(tmp_path, text, c=np.int64(2**40))
+        converters.convert(source, "openvino", tmp_path, verify=False)
+    write_and_compare(
+        onnx_file(tmp_path, text.replace("Add", "Min"), c=np.int64(2**40)), "openvino"
+    )

@@ -18,7 +18,7 @@ from converters.quantize import Rules, quantize
 
 if TYPE_CHECKING:
     from converters.conversion import Conversion
-    from converters.core.graph import Graph
+    from converters.core.graph import Graph, Value
 
 T = TypeVar("T")
 
@@ -56,10 +56,33 @@ def lowered(job: Conversion, rules: Rules | None) -> Staged:
     """Without `rules`, the writer gives the precision itself."""
     from converters.core.export import to_onnx
     from converters.core.naming import Names, provenance
+    from converters.formats.onnx.integer_kernels import suit_integer_kernels
 
     graph = quantize(channels_first(job), job, rules) if rules else channels_first(job)
+    if rules and (rules.placement, rules.activations) == ("around", "uint8"):
+        suit_integer_kernels(graph)
     names = Names(graph)
-    return Staged(Hub(to_onnx(graph, names), job.folder), provenance(graph, names))
+    proto = to_onnx(graph, names)
+    _scale_ports(graph)
+    return Staged(Hub(proto, job.folder), provenance(graph, names))
+
+
+def _scale_ports(graph: Graph) -> None:
+    """ONNX cannot say what an integer input or output stands for. The Q or DQ beside it tells."""
+    inputs = {port.value for port in graph.inputs}
+    beside = [(x, _unmoved(x).made_by("QuantizeLinear")) for x in (p.value for p in graph.outputs)]
+    for node in graph.nodes:
+        if node.op == "DequantizeLinear" and (x := _unmoved(node.inputs[0])) in inputs:
+            beside.append((x, node))
+    for x, scaler in beside:
+        if scaler and scaler.attrs["quant"].axis is None:
+            x.quant = scaler.attrs["quant"]
+
+
+def _unmoved(x: Value) -> Value:
+    while mover := x.made_by("Transpose", "Reshape"):
+        x = mover.inputs[0]
+    return x
 
 
 def needs_core(job: Conversion) -> bool:

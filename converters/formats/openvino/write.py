@@ -17,6 +17,7 @@ from converters.formats.onnx.simplify import refuse_custom_ops
 from converters.formats.openvino import ir
 from converters.formats.openvino.library import ov
 from converters.formats.openvino.misread import is_misread
+from converters.formats.openvino.narrowing import refuse_wide_constants
 from converters.hub import Hub
 from converters.interface import METADATA_KEY, Provenance, TensorOrigin
 from converters.quantize import Rules
@@ -40,6 +41,8 @@ def write(job: Conversion) -> Written:
             compress_quantize_weights_transformation(model)  # reading version 10 widens them
         else:
             model, provenance = _from_onnx(job, Path(scratch), is_float)
+            if job.source.format != "openvino":
+                refuse_wide_constants(model)
         job.progress("write", 0.7)
         provenance.precision = options.precision
         _name_interface(model, provenance)

@@ -15,8 +15,8 @@ from converters.conversion import Conversion, Progress
 from converters.formats.base import Feed, ModelFile, Written
 from converters.hub import Hub
 from converters.options import Options
-from converters.report import Report, Verdict, unverified
-from converters.verification import exact, integers, judging, metrics, tasks
+from converters.report import OutputComparison, Report, Verdict, unverified
+from converters.verification import exact, integers, judging, lossy, metrics, tasks
 from converters.verification.pair import (
     Pair,
     ResultFails,
@@ -220,7 +220,7 @@ def _verdict(
     if changed:
         return "mismatch", f"The converted model keeps state: called again, output {changed}."
     if failed:
-        more = f" {len(failed) - 1} more of its outputs differ too." if failed[1:] else ""
+        more = f" In all, {len(failed)} outputs differ." if failed[1:] else ""
         more += _swapped(failed[0].name, first.expected, result)
         return _on_failure(report, pair, f"Output {failed[0].name!r} {failed[0].note}.{more}")
     if chaotic:
@@ -262,10 +262,18 @@ def _on_failure(report: Report, pair: Pair, reason: str) -> tuple[Verdict, str]:
     """Seeded inputs can show a calibrated model to be right or broken, but not to be poor."""
     failed = [found for found in report.comparisons if not found.passed]
     if pair.calibrated and report.sample_origin == "seeded":
-        if all((c.slice_sqnr_db or 0) >= 3 and c.note.startswith("has an SQNR") for c in failed):
+        if all(map(_is_merely_poor, failed)):
             return "not_run", f"{reason} But the inputs were seeded: give real ones with --inputs."
         reason += " The inputs were seeded, and may lie outside the calibrated range."
     return "mismatch", reason
+
+
+def _is_merely_poor(found: OutputComparison) -> bool:
+    """Its values alone fall short, or its decisions alone."""
+    if found.min_sqnr_db is None or found.note == lossy.COLLAPSED:
+        return False
+    least = 3 if found.note.startswith("has an SQNR") else found.min_sqnr_db
+    return (found.slice_sqnr_db or 0) >= least
 
 
 def _first_change(before: Feed, after: Feed) -> str | None:
@@ -301,6 +309,11 @@ def _check_integers(report: Report, pair: Pair, task: Task, feed: Feed) -> None:
             report.reason = f"{limit} If yours are smaller, give some with --inputs."
 
 
+def _is_open(report: Report, pair: Pair) -> bool:
+    """Whether the outputs agree, or fall short only on inputs that the file was not made for."""
+    return report.verdict in PASSING or (report.verdict == "not_run" and pair.calibrated)
+
+
 def _deserves_inner_check(report: Report, pair: Pair) -> bool:
     """Whether a wrong layer could hide behind agreeing outputs, and is cheap to look for.
 
@@ -309,7 +322,7 @@ def _deserves_inner_check(report: Report, pair: Pair) -> bool:
     assert report.source
     poor = pair.precision == "fp16" and (report.sqnr_db or USUAL_FP16_DB) < USUAL_FP16_DB
     return (
-        report.verdict in PASSING
+        _is_open(report, pair)
         and bool(not pair.fresh or pair.options.calibration or poor)
         and pair.ours
         and {pair.source_file.format, pair.converted_file.format} <= TRACEABLE
@@ -325,11 +338,12 @@ def _check_layers(report: Report, pair: Pair, feed: Feed) -> None:
     first = found.first
     if asked or (first and first.fault):
         report.layers, report.first_divergence = found.layers, first
-    if first and first.fault and report.verdict in PASSING:
+    if first and first.fault and _is_open(report, pair):
         report.verdict = "not_run" if found.guessed else "mismatch"
         doubt = ", if it was matched rightly" * found.guessed
-        report.reason = f"The outputs agree on these inputs, but a layer is wrong{doubt}. "
-        report.reason += first.reason
+        report.reason = (
+            f"A layer is wrong{doubt}, though the outputs hardly show it. {first.reason}"
+        )
 
 
 def _time_source(report: Report, pair: Pair, sample: Sample) -> None:

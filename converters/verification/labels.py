@@ -14,6 +14,7 @@ FORMS = (
 )
 NAME_COLUMN = re.compile(r"display|name|label|class|categor", re.I)
 INDEX_COLUMN = re.compile(r"(.*[ _])?(id|idx|index|no\.?|number)|#", re.I)
+HEADING = re.compile(r"((class|display)[ _]?)?(names?|labels?|class(es)?|id|index)", re.I)
 NUMBERED = re.compile(r"(\d+)\s*[\s:,;=|]\s*(\S.*)")
 SYNSET = re.compile(r"n\d{8}[\s,]+(?=\S)")
 
@@ -66,7 +67,7 @@ def _from_data(found: Any) -> dict[int, str]:
                 return _from_data(found[key])
         if all(isinstance(value, int) for value in found.values()):
             return {index: str(name) for name, index in found.items()}
-        return {int(index): _name(name) for index, name in found.items()}
+        return {_index(str(index)): _name(name) for index, name in found.items()}
     return {
         int(item.get("id", index)) if isinstance(item, dict) else index: _name(item)
         for index, item in enumerate(found)
@@ -121,6 +122,10 @@ def _from_lines(lines: list[str]) -> dict[int, str]:
             )
         lines = lines[first::2]  # a doubled line end
     names = [line for line in lines if line]
+    if names and HEADING.fullmatch(_unquoted(names[0])):
+        raise ValueError(
+            f"{names[0]!r} may be a heading or class 0. Remove it, or number the lines"
+        )
     return {index: _unquoted(SYNSET.sub("", name, count=1)) for index, name in enumerate(names)}
 
 

@@ -21,6 +21,7 @@ from converters.verification.probe import node_name
 from converters.verification.tracing import LayerPair, Values
 
 BINS = 32
+UNRELATED = 0.5  # a cosine that rescaled channels stay above
 # Of a quantized layer's error beyond its own grid: rounded weights can make it large, but they do
 # not make the layer's output grow or shrink, as a wrong scale does.
 WRONG_GAIN, WRONG_REST = 0.15, 0.5
@@ -83,10 +84,10 @@ def compare_layers(pair: Pair, feed: Feed, seeded: bool, guess: bool = True) -> 
     except NoLayers as error:
         pair.notes += [f"{str(error).rstrip('.')}."] * guess
         return Findings([])
-    # Where a grid is hidden inside a layer, or seeded values overrun it, it can do anything.
-    regridded = pair.source_precision == "int8" and not pair.keeps_source_grids
-    if regridded or (seeded and pair.calibrated):
-        wrong = set()
+    if pair.source_precision == "int8" and not pair.keeps_source_grids:
+        wrong = set()  # the source's own rounding, inside its layers, can do anything
+    if seeded and pair.calibrated:
+        wrong = {x.tensor for x in layers if x.tensor in wrong and _shows_its_grids(inner, x)}
     suspects = [layer for layer in layers if layer.tensor in wrong]
     if rule is QUANTIZED and not suspects:
         suspects = _losing(inner, layers, rule)
@@ -97,11 +98,16 @@ def compare_layers(pair: Pair, feed: Feed, seeded: bool, guess: bool = True) -> 
     return Findings(layers, first and _divergence(first, bool(wrong)), inner.guessed)
 
 
+def _shows_its_grids(inner: LayerPair, layer: Layer) -> bool:
+    """The first and last layers hold a grid that is not traced, which seeded values may overrun."""
+    starts = inner.probe.slice([layer.tensor], inner.twins, live=True)[1]
+    return bool(layer.quant_range) and set(starts).isdisjoint(inner.probe.inputs)
+
+
 def _divergence(layer: Layer, fault: bool) -> Divergence:
-    cause = "Its precision cannot explain that." if fault else "That is lost to its precision."
     reason = (
         f"{layer.op} {layer.node!r} adds an error of {layer.added:.2g} of its output's size, and "
-        f"inherits {layer.inherited:.2g}. {cause}"
+        f"inherits {layer.inherited:.2g}. Its precision {'cannot' if fault else 'may'} explain it."
     )
     named = layer.model_dump(include={"node", "op", "tensor", "added"})
     return Divergence(**named, reason=reason, fault=fault)
@@ -171,8 +177,8 @@ def _readers(inner: LayerPair, layers: list[Layer]) -> dict[str, list[Layer]]:
 
 def _is_misnamed(inner: LayerPair, layers: list[Layer], rule: Rule) -> bool:
     """Whether the file's names mean other tensors, as where an exporter numbers them anew."""
-    off = inner.misshapen + sum(layer.added > 3 * rule.explained for layer in layers)
-    return off > 2 + len(layers) / 10
+    unrelated = sum(x.added > rule.explained and (x.cosine or 0) < UNRELATED for x in layers)
+    return inner.misshapen + unrelated > 2 + len(layers) / 10
 
 
 def _stale(inner: LayerPair, layers: list[Layer], rule: Rule) -> set[str]:

@@ -17,6 +17,7 @@ LEAST_DB, GOOD_DB = 6.0, 10.0
 BOXES_DB = 12.0  # a few boxes test little of a dense head
 TIES_ONLY_DB = 25.0  # so close that only near ties can have changed a decision
 COLLAPSED_DB = 1.0
+COLLAPSED = "has collapsed: it no longer follows the source from one input to the next"
 MANY_SAMPLES = 10  # enough to measure what changes between them
 
 
@@ -46,7 +47,8 @@ def judge(
             if not comparison.passed and len(found) > 1 and _stays_silent(*series[name]):
                 comparison.passed, comparison.varies = True, False
                 comparison.note = "holds scores near 0 in both models, on every sample"
-        if score and name in scored and not _does_task(score, comparison, selects):
+        doing = not score or name not in scored or _does_task(score, comparison, selects)
+        if score and not doing and comparison.note != COLLAPSED:
             comparison.passed = False
             comparison.note = f"has {score}, below the {score.threshold:.1%} that would pass"
     return list(found.values())
@@ -99,4 +101,4 @@ def _judge_values(
         found.note = f"has an SQNR of {found.slice_sqnr_db:.1f} dB{where}; {floor:g} dB would pass"
     elif variation is not None and variation < following and metrics.varies(reference, 0.01):
         found.passed = False
-        found.note = "has collapsed: it no longer follows the source from one input to the next"
+        found.note = COLLAPSED

@@ -114,7 +114,7 @@ class Pair:
             return allowed[0] if allowed else None
         roles = [
             layout.axis_roles(wiring, spec.name, len(spec.shape), is_input) if wiring else None
-            for wiring, spec in ((self.wiring, a), (self._converted_wiring, b))
+            for wiring, spec in ((self.wiring, a), (self.converted_wiring, b))
         ]
         if roles[0] and roles[1] and (perm := layout.perm_between(roles[0], roles[1])) in allowed:
             return perm
@@ -178,7 +178,7 @@ class Pair:
         return self._read_wiring(self.source_file, self.options)
 
     @cached_property
-    def _converted_wiring(self) -> Wiring | None:
+    def converted_wiring(self) -> Wiring | None:
         return self._read_wiring(self.converted_file, self._whole)
 
     def _read_wiring(self, model: ModelFile, options: Options) -> Wiring | None:
@@ -260,7 +260,7 @@ class Pair:
             feed = feed | {name: image.to_pixels(feed[name]) for name, image in self.images.items()}
         return {link.converted.name: link.to_converted(feed[k]) for k, link in self.inputs.items()}
 
-    def make_room_for(self, runner: Runner | None) -> None:
+    def _make_room_for(self, runner: Runner) -> None:
         """Unload whatever else holds the weights of a large model."""
         if self.large and runner is not self._running:
             if self._running:
@@ -269,7 +269,7 @@ class Pair:
             vars(self).pop("wiring", None)
 
     def run_source(self, feed: Feed) -> Feed:
-        self.make_room_for(self.source)
+        self._make_room_for(self.source)
         with blaming(SourceFails, "The source does not run"):
             found = self.source.reference(feed)
         return {
@@ -278,7 +278,7 @@ class Pair:
 
     def run_converted(self, feed: Feed, expected: Feed) -> Feed:
         """The outputs in the source's terms. `expected` gives only ranks and open sizes."""
-        self.make_room_for(self.converted)
+        self._make_room_for(self.converted)
         with blaming(ResultFails, f"The converted file does not run on {describe(feed)}"):
             found = self.converted.run(self.converted_feed(feed))
             outputs = {

@@ -94,6 +94,8 @@ class Sampler:
             elif spec.scale and "int" in spec.dtype:
                 limits = np.array([np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max])
                 ranges[name] = tuple((limits - (spec.zero_point or 0)) * spec.scale)
+            elif pair.calibrated and not self.given and (graph := pair.converted_wiring):
+                ranges |= {name: span} if (span := graph.hint(spec.name).span) else {}
         return Seeds(self.specs, hints, ranges)
 
     def one(self, index: int) -> tuple[Sample, int]:
@@ -255,7 +257,12 @@ def _broken(sample: Sample) -> int:
 
 
 def _varying(outputs: list[Feed]) -> list[bool]:
-    return [metrics.varies([found[name] for found in outputs], 1e-3) for name in outputs[0]]
+    """Scores that stay near 0 are held to an absolute error, which hides much."""
+    found = []
+    for series in ([sample[name] for sample in outputs] for name in outputs[0]):
+        faint = all(metrics.are_scores(a) and (a < metrics.SMALLEST_SCORE).all() for a in series)
+        found.append(not faint and metrics.varies(series, 1e-3))
+    return found
 
 
 def _shifted(feed: Feed, turn: int) -> Feed:
@@ -265,7 +272,9 @@ def _shifted(feed: Feed, turn: int) -> Feed:
         if array.size > 1:
             axis = int(np.argmax(array.shape))
             array = np.roll(array, max(1, turn * array.shape[axis] // 5), axis)
-        found[name] = array * array.dtype.type(0.9**turn) if array.dtype.kind == "f" else array
+        # A scalar may be a bound or a step. Halving is exact, so it puts no count on a near tie.
+        factor = (0.9 if array.size > 1 else 0.5) ** turn
+        found[name] = array * array.dtype.type(factor) if array.dtype.kind == "f" else array
     return found
 
 

@@ -148,7 +148,7 @@ class Seeds:
         if index % 4 == 1:
             return rng.standard_normal(shape, np.float32)
         low, high = {0: (-2, 2), 2: (0, 1), 3: (-1.5, 0.5)}[index % 4]
-        return (low + (high - low) * texture(shape, rng)) * 4 ** (index // 4 % 4)
+        return (low + (high - low) * texture(shape, rng)) * (1, 4, 16, 255)[index // 4 % 4]
 
 
 def _broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:

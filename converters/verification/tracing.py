@@ -36,7 +36,8 @@ class LayerPair:
         self.pair = pair
         self.guessed = False
         self.misshapen = 0  # matches that were dropped because the shapes differ
-        pair.make_room_for(None)
+        for runner in (pair.source, pair.converted):
+            runner.release()  # tracing has sessions of its own
         self.converted_feed = pair.converted_feed(feed)
         self.runner, self.feed = pair.source, feed
         self._siblings = isinstance(pair.source, reference.Restored)
@@ -59,6 +60,8 @@ class LayerPair:
             for name in self._inner
             if (origin := origins.get(name))
         }
+        if not origins and pair.source_file.format == pair.converted_file.format:  # a revision
+            self._declared = {name: Twin(name) for name in self._inner if name in self.probe.maker}
         self.twins: dict[str, Twin] = {}
         known = pair.fresh or self._declared.keys() <= {*self.probe.maker, *self.probe.inputs}
         plenty = 4 * len(self._declared) > min(len(self._inner), len(self._names))

@@ -72,6 +72,15 @@ def test_a_wrong_scale_fails_although_the_outputs_hardly_show_it(data, tmp_path)
     assert (report.verdict, report.first_divergence.node) == ("mismatch", "faint")
 
 
+def test_seeded_inputs_keep_to_the_range_that_an_int8_file_was_calibrated_for(tmp_path):
+    np.save(tmp_path / "x.npy", RNG.uniform(10, 12, (20, 3, 12, 10)).astype("f"))
+    graph = "g (float[1,3,12,10] x) => (float[1,6,12,10] y) { y = Conv(x, w) }"
+    source = onnx_file(tmp_path, graph, w=np.ones((6, 3, 1, 1), "f"))
+    options = {"precision": "int8", "calibration": tmp_path / "x.npy"}
+    result = converters.convert(source, out=tmp_path / "out", **options)
+    assert converters.verify(source, result.model).verdict == "verified"
+
+
 def test_a_changed_weight_that_the_outputs_do_not_show_fails(tmp_path):
     weights = {"w": (6, 3, 1, 1), "v": np.ones((6, 6, 3, 3), "f")}
     weights["u"] = RNG.normal(0, 1e-7, (6, 6, 1, 1)).astype("f")

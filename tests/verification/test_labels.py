@@ -44,6 +44,8 @@ def test_names_that_look_like_other_things_stay_names():
         (b"id,name\n", "no names"),
         ("crème".encode("cp1252"), "UTF-8"),
         (b"a\nb\n\nc\nd", "line 3"),
+        (b"class_name\ncat\ndog", "heading"),
+        (b'{"0": "a", "remarks": "b"}', "not a class index"),
         (b"0 a\n0 b", "two names"),
         (b'// saved today\n{"0": "a"}', "other text"),
     ],

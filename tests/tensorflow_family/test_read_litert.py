@@ -13,7 +13,7 @@ from converters.errors import Refusal
 from converters.formats.litert.reading.operator import FORMS
 from converters.formats.litert.reading.translate import OP_NAMES
 from tests.support import shared
-from tests.tensorflow_family.helpers import assert_same, normal, read, run_hub
+from tests.tensorflow_family.helpers import assert_same, load, normal, read, run_hub
 
 raw, nn, image = tf.raw_ops, tf.nn, tf.compat.v1.image
 
@@ -283,3 +283,19 @@ def test_layers_are_compared_under_the_files_own_names(tmp_path):
     assert (report.verdict, report.first_divergence) == ("verified", None)
     names = {detail["name"] for detail in Interpreter(str(path)).get_tensor_details()}
     assert [layer.tensor in names for layer in report.layers[:-1]] == [True, True]
+
+
+def test_integer_lstm_rounds_its_state_as_the_kernel_does(tmp_path):
+    import tf_keras
+
+    lstm = tf_keras.layers.LSTM(4, return_sequences=True)
+    model = tf_keras.Sequential([tf_keras.Input((9, 3), 1), lstm])
+    model.set_weights([normal(*weight.shape) for weight in model.weights])
+    model.save(str(tmp_path / "saved"))
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "saved"))
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: [[normal(1, 9, 3, seed=seed)] for seed in range(2)]
+    (path := tmp_path / "model.tflite").write_bytes(converter.convert())
+    runner = load("litert", path)
+    feed = {runner.inputs[0].name: 2 * normal(1, 9, 3, seed=7)}
+    assert_same(run_hub(read("litert", path), feed), runner.run(feed), 0.015)

@@ -1,5 +1,8 @@
 """Load one signature of a SavedModel in TensorFlow."""
 
+import converters.formats.tf_common  # noqa: F401  (before TensorFlow)
+
+# isort: split
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any

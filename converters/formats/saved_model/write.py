@@ -1,5 +1,8 @@
 """Write a SavedModel with one serving signature."""
 
+import converters.formats.tf_common  # noqa: F401  (before TensorFlow)
+
+# isort: split
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from converters.conversion import Conversion

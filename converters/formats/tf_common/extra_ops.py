@@ -1,16 +1,222 @@
-"""Rewriters for what current Keras emits, and tf2onnx lacks or translates into something slow."""
+"""ONNX forms of the TensorFlow ops that tf2onnx lacks, or gives another meaning.
 
-import itertools
-import re
+A form takes a `Maker` and the node's inputs. It gives the result, or None to leave the node to
+tf2onnx, or raises `Unsupported`.
+"""
+
+from __future__ import annotations
+
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+import tensorflow as tf
+from onnx import TensorProto, helper
 from tf2onnx.utils import make_name, map_onnx_to_numpy_type
 
-# `op` adds an ONNX node, and takes numbers as constants of the result's type.
-FORMS: dict[str, Callable[..., str]] = {
+from converters.errors import Unsupported
+
+REFUSED = "Refused: "  # a node that may not be translated gets this type, and then the reason
+_LONGEST_TRANSFORM = 4096
+_KEEP_SIZES = ("StridedSlice", "Cast", "Identity", "Pack", "Unpack", "Mul", "AddV2", "Prod", "Div")
+
+
+class Maker:
+    """`op("Add", x, 1)` adds an ONNX node. A number takes the type of the TensorFlow node."""
+
+    def __init__(self, graph: Any, node: Any) -> None:
+        self.graph, self.node = graph, node
+
+    def __call__(self, kind: str, *operands: Any, **attrs: Any) -> str:
+        return self.graph.make_node(kind, [*map(self._tensor, operands)], attrs).output[0]
+
+    def become(self, result: str) -> None:
+        self.node.type = "Identity"
+        self.node.attr.clear()
+        self.graph.replace_inputs(self.node, [result])
+
+    def dtype(self, x: str | None = None) -> np.dtype[Any]:
+        return np.dtype(map_onnx_to_numpy_type(self.graph.get_dtype(x or self.node.output[0])))
+
+    def cast(self, x: str, dtype: Any) -> str:
+        return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def attr(self, name: str) -> Any:
+        return self.node.get_attr_value(name)
+
+    def sizes(self, x: str) -> list[int]:
+        """-1 stands for a dynamic size."""
+        if (sizes := self.graph.get_shape(x)) is None:
+            raise Unsupported("the rank of its input is only known at run time")
+        return sizes
+
+    def maker(self, x: str) -> Any:
+        return self.graph.get_node_by_output(x)
+
+    def value(self, x: str) -> Any:
+        """None unless `x` is a constant."""
+        node = self.maker(x)
+        return node.get_tensor_value(as_list=False) if node.is_const() else None
+
+    def _tensor(self, operand: Any) -> str:
+        if isinstance(operand, str):
+            return operand
+        typed = isinstance(operand, np.ndarray | np.generic)
+        array = np.asarray(
+            operand, None if typed else "i8" if type(operand) is list else self.dtype()
+        )
+        return self.graph.make_const(make_name("constant"), array).output[0]
+
+
+def spell_out_ops(graph: Any, nodes: list[Any]) -> list[Any]:
+    for node in [node for node in nodes if node.type in FORMS and not node.need_skip()]:
+        op = Maker(graph, node)
+        try:
+            if result := FORMS[node.type](op, *node.input):
+                op.become(result)
+        except Unsupported as reason:
+            node.type = f"{REFUSED}{reason}"
+    return graph.get_nodes()
+
+
+def _select(op: Maker, condition: str, x: str, y: str) -> str | None:
+    """tf2onnx multiplies and adds, which lets a NaN or an infinity in from the other branch."""
+    if op.dtype().kind != "f":
+        return None
+    if op.node.type == "Select" and len(op.sizes(condition)) == 1 < len(op.sizes(x)):
+        condition = op("Unsqueeze", condition, [*range(1, len(op.sizes(x)))])  # it chooses rows
+    return op("Where", condition, x, y)
+
+
+def _order(op: Maker, x: str, y: str) -> str | None:
+    """tf2onnx compares integers as floats."""
+    if op.dtype(x).kind != "i":
+        return None
+    return op(op.node.type, op.cast(x, np.int64), op.cast(y, np.int64))  # as a loop's counter is
+
+
+def _floor_division(op: Maker, x: str, y: str) -> str | None:
+    """tf2onnx rounds an integer quotient towards zero."""
+    if op.dtype().kind != "i":
+        return None
+    if op.node.type == "FloorMod":
+        return op("Mod", x, y)
+    is_plain = _is_size(op, x) and _is_size(op, y)  # later passes follow sizes through a Div
+    return op("Div", x if is_plain else op("Sub", x, op("Mod", x, y)), y)
+
+
+def _is_size(op: Maker, x: str) -> bool:
+    """Whether this cannot be negative."""
+    node, values = op.maker(x), op.value(x)
+    if values is not None:
+        return bool((values >= 0).all())
+    operands = node.input[:1] if node.type in ("StridedSlice", "Prod") else node.input
+    keeps = node.type in _KEEP_SIZES and all(_is_size(op, operand) for operand in operands)
+    return keeps or node.type in ("Shape", "Size")
+
+
+def _one_hot(op: Maker, indices: str, depth: str, on: str, off: str) -> str | None:
+    """A negative index chooses no class, where ONNX counts it from the end."""
+    if op.dtype().kind == "b":
+        return None
+    axis, places = op.attr("axis"), op.cast(indices, np.int64)
+    classes = op("Range", np.int64(0), op.cast(depth, np.int64), np.int64(1))
+    if axis != -1:
+        classes = op("Reshape", classes, [-1, *[1] * (len(op.sizes(indices)) - axis)])
+    return op("Where", op("Equal", op("Unsqueeze", places, [axis]), classes), on, off)
+
+
+def _scatter(op: Maker, indices: str, updates: str, shape: str) -> str | None:
+    """Updates of one place add up."""
+    if op.dtype().kind == "b":
+        return None
+    zeros = op("Expand", 0, op.cast(shape, np.int64))
+    return op("ScatterND", zeros, op.cast(indices, np.int64), updates, reduction="add")
+
+
+def _bucketize(op: Maker, x: str) -> str:
+    edges = np.array(op.attr("boundaries"), np.float32)
+    passed = op("GreaterOrEqual", op("Unsqueeze", op.cast(x, np.float32), [-1]), edges)
+    return op("ReduceSum", op.cast(passed, np.int32), [-1], keepdims=0)
+
+
+def _count(op: Maker, x: str, size: str, weights: str) -> str | None:
+    """Along the last axis, as Keras's CategoryEncoding needs."""
+    if (given := op.value(weights)) is None or given.size:
+        return None
+    classes = op("Range", np.int64(0), op.cast(size, np.int64), np.int64(1))
+    hits = op("Equal", op("Unsqueeze", op.cast(x, np.int64), [-1]), classes)
+    counts = op("ReduceSum", op.cast(hits, op.dtype()), [-2], keepdims=0)
+    return op("Min", counts, 1) if op.attr("binary_output") else counts
+
+
+def _suppression(op: Maker, *inputs: str) -> None:
+    if (sigma := op.value(inputs[5])) is None or sigma:
+        raise Unsupported("it is soft suppression")
+
+
+def _plain_resize(op: Maker, images: str, size: str) -> None:
+    if op.dtype(images) != op.dtype():  # the result is float32, whatever the images are
+        op.graph.insert_new_node_on_input(op.node, "Cast", images, to=TensorProto.FLOAT)
+
+
+def _resize_by_weights(op: Maker, images: str, *parameters: str) -> str | None:
+    """These filters have no twin in ONNX. Each is linear along each axis, so TensorFlow's own
+    kernel gives its weights when it resizes an identity matrix.
+    """
+    values, sizes = [*map(op.value, parameters)], op.sizes(images)[1:3]
+    if any(value is None for value in values) or -1 in sizes:
+        if op.node.type == "ResizeBicubic" and op.attr("half_pixel_centers"):
+            return None  # ONNX's cubic filter, but for TensorFlow's table of rounded weights
+        raise Unsupported("its filter needs fixed sizes")
+    kernel = getattr(tf.raw_ops, op.node.type)
+    names = ("align_corners", "half_pixel_centers", "kernel_type", "antialias")
+    attrs = {name: op.attr(name) for name in names if name in op.node.attr}
+    attrs = {name: x if isinstance(x, bytes) else bool(x) for name, x in attrs.items()}
+    result = op("Transpose", op.cast(images, np.float32), perm=[0, 3, 1, 2])
+    for axis, size in enumerate(sizes):
+        across = zip(("size", "scale", "translation"), values, (1, 1, 0), strict=False)
+        given = {name: np.array([x[axis], other], x.dtype) for name, x, other in across}
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            identity = np.eye(size, dtype=np.float32)[None, :, None]
+            weights = session.run(kernel(images=identity, **given, **attrs))[0, :, 0]
+        result = op("MatMul", result, weights.T) if axis else op("MatMul", weights, result)
+    return op("Transpose", result, perm=[0, 2, 3, 1])
+
+
+def _fourier_part(op: Maker, spectrum: str, wave: Callable[[Any], Any]) -> str | None:
+    """The real or the imaginary part of a real signal's transform."""
+    if (transform := op.maker(spectrum)).type != "RFFT":
+        return None
+    signal, length = transform.input[0], op.value(transform.input[1])
+    if length is None or op.sizes(signal)[-1] < 0 or length.item() > _LONGEST_TRANSFORM:
+        raise Unsupported(f"it needs a fixed length of up to {_LONGEST_TRANSFORM} samples")
+    samples, bins = np.arange(op.sizes(signal)[-1])[:, None], np.arange(length.item() // 2 + 1)
+    matrix = wave(-2 * np.pi * samples * bins / length.item()) * (samples < length.item())
+    return op("MatMul", signal, matrix.astype(op.dtype()))
+
+
+def _fake_quantization(op: Maker, x: str, *bounds: str) -> str:
+    """Q/DQ on the grid that TensorFlow nudges the range to, so that 0 is on it."""
+    low, high = map(op.value, bounds) if bounds else np.float32([op.attr("min"), op.attr("max")])
+    bits, first = op.attr("num_bits"), op.attr("narrow_range")
+    if low is None or high is None or bits > 8 or np.any(low >= high):
+        raise Unsupported("it needs a constant range, and 8 bits at most")
+    last = 2**bits - 1
+    scale = (high - low) / np.float32(last - first)
+    zero = np.floor(np.clip(first - low / scale, first, last) + 0.5)
+    grid = scale, (zero - 2 ** (bits - 1)).astype(np.int8)
+    axis = {"axis": -1} if scale.ndim else {}
+    if (weights := op.value(x)) is not None:
+        steps = np.floor(np.clip(weights / scale + zero, first, last) + 0.5)
+        return op("DequantizeLinear", (steps - 2 ** (bits - 1)).astype(np.int8), *grid, **axis)
+    if last - first < 255:
+        x = op("Min", op("Max", x, (first - zero) * scale), (last - zero) * scale)
+    return op("DequantizeLinear", op("QuantizeLinear", x, *grid, **axis), *grid, **axis)
+
+
+FORMS: dict[str, Callable[..., str | None]] = {
     "Erfc": lambda op, x: op("Sub", 1, op("Erf", x)),
     "Expm1": lambda op, x: op("Sub", op("Exp", x), 1),
     "Log1p": lambda op, x: op("Log", op("Add", x, 1)),
@@ -19,104 +225,21 @@ FORMS: dict[str, Callable[..., str]] = {
     "MulNoNan": lambda op, x, y: op("Where", op("Equal", y, 0), 0, op("Mul", x, y)),
     "Xdivy": lambda op, x, y: op("Where", op("Equal", x, 0), 0, op("Div", x, y)),
     "Xlogy": lambda op, x, y: op("Where", op("Equal", x, 0), 0, op("Mul", x, op("Log", y))),
+    "TruncateMod": lambda op, x, y: op("Mod", x, y, fmod=1),
+    "Real": functools.partial(_fourier_part, wave=np.cos),
+    "Imag": functools.partial(_fourier_part, wave=np.sin),
+    "OneHot": _one_hot,
+    "ScatterNd": _scatter,
+    "Bucketize": _bucketize,
+    "DenseBincount": _count,
+    "NonMaxSuppressionV5": _suppression,
+    "ResizeBilinear": _plain_resize,
+    **dict.fromkeys(("Select", "SelectV2"), _select),
+    **dict.fromkeys(("Greater", "Less"), _order),
+    **dict.fromkeys(("FloorDiv", "FloorMod"), _floor_division),
+    **dict.fromkeys(("ResizeBicubic", "ResizeArea", "ScaleAndTranslate"), _resize_by_weights),
+    **{
+        f"FakeQuantWithMinMax{kind}": _fake_quantization
+        for kind in ("Args", "Vars", "VarsPerChannel")
+    },
 }
-_REPEAT = re.compile(r"(^|/)Repeat(_\d+)?/Reshape(_\d+)?$")  # the last node of tf.repeat
-
-
-def spell_out_missing_ops(graph: Any, nodes: list[Any]) -> list[Any]:
-    for node in [node for node in nodes if node.type in FORMS]:
-        _become(graph, node, FORMS[node.type](_maker(graph, node), *node.input))
-    return graph.get_nodes()
-
-
-def restore_gelu(graph: Any, nodes: list[Any]) -> list[Any]:
-    """TensorFlow spells GELU's 1 + erf(x * c) as erfc(-x * c), which no one else recognises."""
-    for node in [node for node in nodes if node.type == "Erfc" and node.inputs[0].type == "Mul"]:
-        factors = node.inputs[0]
-        for index, factor in enumerate(factors.inputs):
-            if factor.type == "Neg":
-                op = _maker(graph, node)
-                curve = op("Erf", op("Mul", factor.input[0], factors.input[1 - index]))
-                _become(graph, node, op("Add", curve, 1))
-                break
-    return graph.get_nodes()
-
-
-def restore_prelu(graph: Any, nodes: list[Any]) -> list[Any]:
-    """Keras spells PReLU as relu(x) + c * relu(-x)."""
-    for node in [node for node in nodes if node.type in ("Add", "AddV2")]:
-        for positive, scaled in itertools.permutations(node.inputs):
-            if positive.type == "Relu" and scaled.type == "Mul":
-                x = positive.input[0]
-                slopes = [
-                    c for c, other in itertools.permutations(scaled.inputs) if _mirrors(other, x)
-                ]
-                if (
-                    slopes
-                    and slopes[0].is_const()
-                    and graph.get_shape(x) == graph.get_shape(node.output[0])
-                ):
-                    slope = graph.make_const(
-                        make_name("slope"), np.asarray(-slopes[0].get_tensor_value(as_list=False))
-                    )
-                    _become(graph, node, _maker(graph, node)("PRelu", x, slope.output[0]))
-    return graph.get_nodes()
-
-
-def _mirrors(node: Any, x: str) -> bool:
-    """Whether this node is relu(-x)."""
-    return bool(
-        node.type == "Relu" and node.inputs[0].type == "Neg" and node.inputs[0].input == [x]
-    )
-
-
-def restore_upsampling(graph: Any, nodes: list[Any]) -> list[Any]:
-    """Keras 3's UpSampling2D repeats rows and then columns, by way of rank 5."""
-    pairs = [(node, _repeated(graph, node, 2)) for node in nodes]
-    for node, columns in pairs:
-        if columns and (rows := _repeated(graph, graph.get_node_by_output(columns[0]), 1)):
-            scales = graph.make_const(
-                make_name("scales"), np.array([1, 1, rows[1], columns[1]], "f")
-            )
-            rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            first = graph.make_node("Transpose", [rows[0]], {"perm": [0, 3, 1, 2]})
-            large = graph.make_node("Resize", [*first.output, "", *scales.output], rule)
-            last = graph.make_node("Transpose", large.output, {"perm": [0, 2, 3, 1]})
-            _become(graph, node, last.output[0])
-    return graph.get_nodes()
-
-
-def _repeated(graph: Any, node: Any, axis: int) -> tuple[str, int] | None:
-    """The image and the count, if this node ends a tf.repeat along that axis."""
-    if node.type != "Reshape" or not _REPEAT.search(node.name) or node.inputs[0].type != "Tile":
-        return None
-    expand, multiples = node.inputs[0].inputs
-    if expand.type != "ExpandDims" or not multiples.is_const() or not expand.inputs[1].is_const():
-        return None
-    counts = multiples.get_tensor_value()
-    is_image = len(counts) == 5 and graph.get_dtype(node.output[0]) == TensorProto.FLOAT
-    if is_image and expand.inputs[1].get_tensor_value() == axis + 1:
-        return expand.input[0], counts[axis + 1]
-    return None
-
-
-def _become(graph: Any, node: Any, result: str) -> None:
-    node.type = "Identity"
-    graph.replace_inputs(node, [result])
-
-
-def _maker(graph: Any, node: Any) -> Callable[..., str]:
-    dtype = map_onnx_to_numpy_type(graph.get_dtype(node.output[0]))
-
-    def tensor(operand: str | float) -> str:
-        if isinstance(operand, str):
-            return operand
-        return graph.make_const(make_name("constant"), np.array(operand, dtype)).output[0]
-
-    def op(kind: str, *operands: str | float) -> str:
-        return graph.make_node(kind, [tensor(operand) for operand in operands]).output[0]
-
-    return op
-
-
-REWRITERS = [restore_gelu, restore_prelu, restore_upsampling, spell_out_missing_ops]

@@ -20,6 +20,7 @@ from converters.formats.tf_common.topology import (
     short_name,
     tensor_name,
 )
+from converters.formats.tf_common.vectorized import gather_vectorized_rows
 from converters.options import Options
 from converters.spelling import nearest
 
@@ -49,6 +50,7 @@ class Frozen:
         for holder in (*all_nodes(self.proto), *self.proto.library.function):
             for name in ("_XlaMustCompile", "_noinline"):
                 holder.attr.pop(name, None)
+        gather_vectorized_rows(self.proto)
         with tf.Graph().as_default():
             proto = tf_optimize([*self.inputs.values()], [*self.outputs.values()], self.proto)
         return Frozen(proto, self.inputs, self.outputs)
@@ -97,6 +99,7 @@ def freeze(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Froz
             function, lower_control_flow=False, aggressive_inlining=True
         )
     except (ValueError, tf.errors.OpError) as error:
+        _refuse_state(function.graph.as_graph_def())
         raise Refusal(
             f"TensorFlow cannot turn this model's variables into constants: {error}\n"
             "Export it for inference, with state and lookup tables outside the model."
@@ -106,6 +109,16 @@ def freeze(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Froz
         {name: tensor.name for name, tensor in zip(inputs, frozen.inputs, strict=False)},
         {name: tensor.name for name, tensor in zip(outputs, frozen.outputs, strict=True)},
     )
+
+
+def _refuse_state(proto: GraphDef) -> None:
+    for node in all_nodes(proto):
+        if node.op.startswith("Assign"):
+            raise Refusal(
+                f"The model keeps state between calls, which {node.name!r} updates. Give a "
+                "recurrent layer its state with `initial_state` and `return_state`. Export a model "
+                "that has augmentation layers with `training=False`, or give its .keras file."
+            )
 
 
 def cut(whole: Frozen, options: Options) -> Frozen:

@@ -69,12 +69,21 @@ class GraphRunner(Runner):
         self.frozen.graph = frozen.graph
 
     @cached_property
-    def _session(self) -> Any:
+    def _default(self) -> Any:
+        return self._start(optimized=True)
+
+    @cached_property
+    def _literal(self) -> Any:
+        """The optimizer fuses some tensors away although they are fetched."""
+        return self._start(optimized=False)
+
+    def _start(self, optimized: bool) -> Any:
         config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+        config.graph_options.rewrite_options.disable_meta_optimizer = not optimized
         return tf.compat.v1.Session(graph=self.frozen.graph, config=config)
 
     def run(self, feed: Feed) -> Feed:
-        return self._fetch(feed, self.frozen.outputs)
+        return self._fetch(self._default, feed, self.frozen.outputs)
 
     def tensor_names(self) -> list[str]:
         graph = self.frozen.graph
@@ -87,11 +96,11 @@ class GraphRunner(Runner):
         ]
 
     def trace(self, feed: Feed, names: Collection[str]) -> Feed:
-        return self._fetch(feed, {name: tensor_name(name) for name in names})
+        return self._fetch(self._literal, feed, {name: tensor_name(name) for name in names})
 
-    def _fetch(self, feed: Feed, tensors: Mapping[str, str]) -> Feed:
+    def _fetch(self, session: Any, feed: Feed, tensors: Mapping[str, str]) -> Feed:
         arrays = {tensor: feed[name] for name, tensor in self.frozen.inputs.items()}
-        results = self._session.run(list(tensors.values()), arrays)
+        results = session.run(list(tensors.values()), arrays)
         return dict(zip(tensors, map(np.asarray, results), strict=True))
 
 

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from tf2onnx.tfonnx import process_tf_graph
 
 from converters.errors import Blocker, Refusal
 from converters.formats.onnx.protos import bodies
-from converters.formats.tf_common.extra_ops import REWRITERS
+from converters.formats.tf_common.extra_ops import REFUSED, spell_out_ops
 from converters.formats.tf_common.frozen import Frozen, cut, give_ranks
+from converters.formats.tf_common.idioms import IDIOMS
 from converters.formats.tf_common.topology import data_inputs, node_name, short_name
 from converters.hub import Hub
 from converters.options import Options
@@ -31,7 +33,7 @@ def to_hub(whole: Frozen, options: Options, folder: Path) -> Hub:
             opset=OPSET,
             input_names=list(frozen.inputs.values()),
             output_names=list(dict.fromkeys(frozen.outputs.values())),
-            custom_rewriter=REWRITERS,
+            custom_rewriter=[*IDIOMS, spell_out_ops],
             continue_on_error=True,  # so that all of them can be listed
         )
         graph.delete_unused_nodes(graph.outputs)
@@ -41,6 +43,8 @@ def to_hub(whole: Frozen, options: Options, folder: Path) -> Hub:
         for node in body.node:
             if node.op_type == "Identity":  # was a TensorList op, and kept its element shape
                 del node.input[1:]
+            elif node.op_type == "ConvTranspose":
+                _pad_at_the_end(node)
     originals = {node.name for node in frozen.proto.node}
     _return_names(proto.graph, originals)
     _name_interface(proto.graph, frozen)
@@ -63,17 +67,28 @@ def _quiet(name: str) -> Iterator[None]:
         logger.setLevel(level)
 
 
+def _pad_at_the_end(node: onnx.NodeProto) -> None:
+    """tf2onnx crops by a negative amount where the result is larger than the kernel's reach."""
+    pads = next((attr.ints for attr in node.attribute if attr.name == "pads"), [])
+    if min(pads, default=0) < 0:
+        halves = np.reshape(pads, (2, -1))
+        extra = (-halves.sum(0)).clip(0)
+        pads[:] = (halves * (extra == 0)).ravel().tolist()
+        node.attribute.append(onnx.helper.make_attribute("output_padding", extra.tolist()))
+
+
 def _leftovers(graph: Any) -> Iterator[Any]:
     for node in graph.get_nodes():
-        if not (node.need_skip() or node.is_const() or node.is_graph_input()):
+        inner = node.get_body_graphs() or {}  # only an ONNX node has any
+        if not (inner or node.need_skip() or node.is_const() or node.is_graph_input()):
             yield node
-        for body in (node.get_body_graphs() or {}).values():
+        for body in inner.values():
             yield from _leftovers(body)
 
 
 def _refuse_leftovers(graph: Any, frozen: Frozen) -> None:
     originals = {node.name: node for node in frozen.proto.node}
-    computed = {node.name for node in frozen.proto.node if node.op != "Const"}
+    computed = {node.name for node in frozen.proto.node if data_inputs(node)}
     blockers = []
     for node in _leftovers(graph):
         original = originals.get(node.name)
@@ -83,7 +98,8 @@ def _refuse_leftovers(graph: Any, frozen: Frozen) -> None:
         cut_at = tuple(short_name(name) for name in reads if node_name(name) in computed)
         remedy = f"End the model at {', '.join(cut_at)}." if cut_at else "Export without it."
         op = original.op if original else node.type
-        blockers.append(Blocker(node.name, op, "it has no ONNX form, as used here", remedy, cut_at))
+        reason = node.type.partition(REFUSED)[2] or "it has no ONNX form, as used here"
+        blockers.append(Blocker(node.name, op, reason, remedy, cut_at))
     if blockers:
         raise Refusal("Some of this model's TensorFlow ops cannot be converted.", blockers)
 

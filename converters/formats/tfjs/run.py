@@ -1,5 +1,8 @@
 """Run a TF.js graph model: in Node where TF.js is installed, else replayed in TensorFlow."""
 
+import converters.formats.tf_common  # noqa: F401  (before TensorFlow)
+
+# isort: split
 import json
 from pathlib import Path
 from typing import Any

@@ -1,5 +1,8 @@
 """Write a TF.js graph model: model.json, and the weights in shards beside it."""
 
+import converters.formats.tf_common  # noqa: F401  (before TensorFlow)
+
+# isort: split
 import json
 
 import numpy as np

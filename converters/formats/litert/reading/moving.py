@@ -112,6 +112,8 @@ def slice_by_size(b: Builder, op: Operator, x: Value, begin: Value, size: Value)
     for axis, (start, length) in enumerate(zip(sizes(b, begin), sizes(b, size), strict=True)):
         if isinstance(start, Value) or isinstance(length, Value):
             end: Dim | Value = b.Add(b.scalar(start), b.scalar(length))
+            if isinstance(length, Value):  # -1 takes the rest
+                end = b.Where(b.Less(b.scalar(length), 0), ops.END, end)
         else:
             end = start + length
         sliced = b.slice(x, axis, start, ops.END if length == -1 else end)

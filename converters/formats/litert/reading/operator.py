@@ -27,6 +27,9 @@ class Operator:
     dtypes: list[np.dtype[Any]]  # of its results, as real values
     shapes: list[tuple[Dim, ...]]  # of its results, as the file declares them
     subgraph: Callable[[Builder, int, list[Value]], list[Value]]
+    inputs: list[Any]  # the schema's tensors; None for an absent one
+    intermediates: list[Any]
+    outputs: list[Any]
 
 
 def reads(*names: str) -> Callable[[Form], Form]:

@@ -1,11 +1,14 @@
 """Control flow, and the fused LSTM."""
 
+from typing import NamedTuple
+
 from converters.core import control
 from converters.core.builder import Builder
-from converters.core.graph import Value
+from converters.core.graph import Quant, Value
 from converters.errors import Unsupported
 from converters.formats.litert.reading.arithmetic import dense
 from converters.formats.litert.reading.operator import Operator, activate, reads
+from converters.formats.litert.reading.tensors import quantization
 
 
 @reads("IF")
@@ -44,6 +47,7 @@ def lstm(b: Builder, op: Operator, x: Value, *rest: Value) -> Value:
     time, limit = 0 if op.options.timeMajor else 1, op.options.cellClip
     terms = [dense(b, x, w, bias) for w, bias in zip(weights, biases, strict=True)]
     hidden = cell = b.full([x.shape[1 - time], weights[0].shape[0]], 0, x.dtype)
+    grids = _integer_grids(op)
     steps = []
     for step in range(int(x.shape[time])):
         i, f, c, o = (
@@ -53,6 +57,28 @@ def lstm(b: Builder, op: Operator, x: Value, *rest: Value) -> Value:
         fresh = b.Mul(b.Sigmoid(i), activate(b, c, op.options.fusedActivationFunction))
         cell = b.Add(b.Mul(b.Sigmoid(f), cell), fresh)
         cell = b.Clip(cell, min=-limit, max=limit) if limit > 0 else cell
+        if grids:
+            cell = b.Clip(cell, min=-(most := 32767 * grids.cell.scale.item()), max=most)
         hidden = b.Mul(b.Sigmoid(o), activate(b, cell, op.options.fusedActivationFunction))
-        steps.append(b.unsqueeze(hidden, time))
+        result = hidden
+        if grids:  # the kernel copies its integers out, whatever scales they are then read with
+            whole = b.Round(b.Div(hidden, grids.product.scale))
+            stored = b.Clip(b.Add(whole, grids.product.zero_point), min=-128, max=127)
+            hidden, result = (b.Mul(b.Sub(stored, q.zero_point), q.scale) for q in grids[2:])
+        steps.append(b.unsqueeze(result, time))
     return b.Concat(*steps, axis=time)
+
+
+class _Grids(NamedTuple):
+    cell: Quant
+    product: Quant
+    state: Quant
+    output: Quant
+
+
+def _integer_grids(op: Operator) -> _Grids | None:
+    if len(op.intermediates) != 5:
+        return None
+    tensors = op.inputs[19], op.intermediates[4], op.inputs[18], op.outputs[0]
+    grids = [quant for tensor in tensors if (quant := quantization(tensor))]
+    return _Grids(*grids) if len(grids) == len(tensors) else None

@@ -175,10 +175,15 @@ class _Scope:
             raise Unsupported("Modelport has no form for this op")
         read = self.stored if name in READ_STORED else self.real
         inputs = [read(b, index) if index >= 0 else None for index in operator.inputs]
-        results = [self.graph.tensors[index] for index in operator.outputs]
+        given, inner, results = (
+            [self.graph.tensors[i] if i >= 0 else None for i in (() if part is None else part)]
+            for part in (operator.inputs, operator.intermediates, operator.outputs)
+        )
         dtypes = [tensors.real_type(tensor) for tensor in results]
         shapes = [tensors.declared_shape(tensor) for tensor in results]
-        op = Operator(name, _options(name, operator), dtypes, shapes, self.owner.call)
+        op = Operator(
+            name, _options(name, operator), dtypes, shapes, self.owner.call, given, inner, results
+        )
         made = FORMS[name](b, op, *inputs)
         values = [made] if isinstance(made, Value) else made
         for index, value, dtype in zip(operator.outputs, values, dtypes, strict=True):

@@ -218,7 +218,7 @@ def test_a_quantized_source_keeps_its_precision_and_says_so(member):
     ann = member()
     sample = ok(ann.post("/api/samples/shapes"))
     data = {"calibration": sample["options"]["calibration"]}
-    quantized = ann.convert(sample["model"], target="onnx", precision="int8", **data)
+    quantized = ann.convert(sample["model"]["id"], target="onnx", precision="int8", **data)
     for _ in ("converted", "reused"):
         job = ann.convert(quantized["id"], target="litert")
         assert (job["precision"], job["report"]["precision"]) == ("int8", "int8")

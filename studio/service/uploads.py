@@ -88,8 +88,9 @@ class Uploads:
             names = ", ".join(sample.name for sample in samples.index())
             raise NotFound(f"There is no sample {name!r}. Choose one of: {names}.")
         paths = {key: path for key, path in vars(sample).items() if isinstance(path, Path)}
-        model = self.add(_contents(paths.pop("model")), "model")
-        data = {key: self.add(_contents(path)).id for key, path in paths.items()}
+        file = paths.pop("model")
+        model = self.add({file.name: file}, "model")
+        data = {key: self.add({f"{name}-{path.name}": path}).id for key, path in paths.items()}
         options = {key: data[key] for key in PATH_OPTIONS if key in data}
         return SampleUpload(model=model, options={**sample.options, **options}, data=data)
 
@@ -136,8 +137,3 @@ class Uploads:
         view = Upload.model_validate(row)
         view.mine = row.owner_id == self._access.user.id
         return view
-
-
-def _contents(path: Path) -> dict[str, Path]:
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return {file.relative_to(path.parent).as_posix(): file for file in files if file.is_file()}

@@ -1,12 +1,14 @@
 """Time the same conversions through the browser, REST, the command line and Python.
 
-    python -m benchmarks.interfaces SMALL [LARGE] [--routes TARGET:PRECISION ...] [--rounds N]
+    python -m benchmarks.interfaces MODEL... [--routes [SOURCE:]TARGET:PRECISION ...] [--rounds N]
 
-Each model is a file or a folder, and takes an image unless --calibration gives other data. A figure
-is the median of the wall-clock seconds from giving the model to its verdict. The studio is running,
-Python has loaded the route's libraries, and the command starts cold. The browser's figure adds up
-the waits for the page, without the time that a user takes to choose. Without --routes, int8 is left
-out for LARGE, where it would take longer than all the rest.
+Each model is an ONNX file that takes an image, unless --calibration gives other data. By default it
+goes to every target in every precision, and to LiteRT from every other source format, which it is
+converted to first.
+
+A figure is the median of the wall-clock seconds from giving the model to its verdict. The studio is
+running, Python has loaded the route's libraries, and the command starts cold. The browser's figure
+adds up the waits for the page, without the time that a user takes to choose.
 """
 
 import argparse
@@ -17,7 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,12 +30,22 @@ from playwright.sync_api import sync_playwright
 import converters
 import samples
 from benchmarks.browser import REST_MS, timed
+from benchmarks.routes import SOURCES
 from benchmarks.studio_latency import medians
+from converters import Refusal
 from converters.formats import registry
 from tests.pages.tab import Tab
 from tests.studio.running import Studio, ok
 
-QUICK_ROUTES = ["litert:fp32", "onnx:dynamic", "openvino:fp16", "saved_model:fp32"]
+ROUTES = [
+    *(
+        f"{entry.name}:{precision}"
+        for entry in registry.formats()
+        for precision in entry.precisions
+        if precision != "fp32" or precision == entry.precisions[0]  # else for quantized sources
+    ),
+    *(f"{source}:litert:fp32" for source in SOURCES if source != "onnx"),
+]
 SAMPLE = next(sample for sample in samples.index() if sample.name == "shapes").model
 COMMAND = Path(sys.executable).with_name("modelport")
 
@@ -42,6 +54,8 @@ Outcome = tuple[float, str]  # seconds, and the verdict
 
 @dataclass(frozen=True)
 class Request:
+    name: str
+    source: str
     model: Path
     target: str
     precision: str
@@ -66,8 +80,9 @@ class Interfaces:
             for target in (request.target, "litert"):  # the first is added, the default dropped
                 tab.card(target).click()
                 tab.settle()
-        if request.precision != "fp32":
-            tab.press(request.precision).press("fp32")
+        usual = registry.get(request.target).precisions[0]
+        if request.precision != usual:
+            tab.press(request.precision).press(usual)
         for name, path in request.data.items():
             seconds += timed(tab, partial(self._drop, f"{name}-upload", path), "Lowest")
         seconds += timed(tab.settle(), tab.button("Convert").click, "Use it")
@@ -90,16 +105,23 @@ class Interfaces:
         words += ["--to", request.target, "--precision", request.precision]
         words += [f"--{name}={path}" for name, path in request.data.items()]
         seconds, ended = _clock(lambda: subprocess.run(words, capture_output=True, check=False))
-        assert ended.returncode in (0, 1), ended
         return seconds, json.loads(ended.stdout)["verdict"]
 
     def python(self, request: Request) -> Outcome:
         options = {"precision": request.precision, **request.data}
-        converters.convert(SAMPLE, request.target, self.out)
         seconds, result = _clock(
             lambda: converters.convert(request.model, request.target, self.out, **options)
         )
         return seconds, result.verdict
+
+    def rehearse(self, request: Request) -> str | None:
+        """Load the route's libraries. Gives the refusal's first line, if there is one."""
+        options = {"precision": request.precision, **request.data}
+        try:
+            converters.convert(request.model, request.target, self.out, **options)
+        except Refusal as refusal:
+            return str(refusal).splitlines()[0]
+        return None
 
     def _drop(self, key: str, path: Path) -> None:
         field = f'[class*="{key}"] input[name={"folder" if path.is_dir() else "files"}]'
@@ -124,51 +146,63 @@ def print_row(cells: Iterable[str]) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def print_table(interfaces: Interfaces, requests: list[Request], rounds: int) -> None:
+def print_table(interfaces: Interfaces, requests: Iterable[Request], rounds: int) -> None:
     ways = {
         "Browser": interfaces.browser,
         "REST": interfaces.rest,
         "Command": interfaces.command,
         "Python": interfaces.python,
     }
-    heads = ["Model", "Target", "Precision", *ways, "Verdict"]
+    heads = ["Model", "From", "To", "Precision", *ways, "Verdict"]
     print_row(heads)
     print_row("---" for _ in heads)
     for request in requests:
+        route = [request.name, request.source, request.target, request.precision]
+        if refusal := interfaces.rehearse(request):
+            print_row([*route, *[""] * len(ways), f"refused: {refusal}"])
+            continue
         turns = [[way(request) for way in ways.values()] for _ in range(rounds)]
         figures = [statistics.median(s for s, _ in column) for column in zip(*turns, strict=True)]
         verdicts = sorted({verdict for turn in turns for _, verdict in turn})
-        name = "/".join(request.model.parts[-2:])
         times = [f"{seconds:.2f} s" for seconds in figures]
-        print_row([name, request.target, request.precision, *times, ", ".join(verdicts)])
+        print_row([*route, *times, ", ".join(verdicts)])
+
+
+def requests_for(model: Path, routes: list[str], photos: Path, folder: Path) -> Iterator[Request]:
+    for route in routes:
+        source, target, precision = ["onnx", *route.split(":")][-3:]
+        start = model
+        if source != "onnx":
+            start = converters.convert(model, source, folder, verify=False).folder
+        yield Request(model.stem, source, start, target, precision, photos)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("small", type=Path)
-    parser.add_argument("large", type=Path, nargs="?")
-    parser.add_argument("--routes", nargs="+", metavar="TARGET:PRECISION")
+    parser.add_argument("models", type=Path, nargs="+", metavar="MODEL")
+    parser.add_argument("--routes", nargs="+", default=ROUTES, metavar="ROUTE")
     parser.add_argument("--calibration", type=Path, default=SAMPLE.with_name("calibration.zip"))
     parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()
-    defaults = [(arguments.small, [*QUICK_ROUTES, "litert:int8"]), (arguments.large, QUICK_ROUTES)]
-    requests = [
-        Request(model, target, precision, arguments.calibration)
-        for model, routes in defaults
-        if model
-        for target, precision in (route.split(":") for route in arguments.routes or routes)
-    ]
 
     usage = partial(subprocess.run, [COMMAND, "--help"], capture_output=True, check=True)
     print(f"`modelport --help`: {medians({'help': usage}, 9)['help']} s\n")
     with (
-        tempfile.TemporaryDirectory() as folder,
-        Studio(folder, warm_tensorflow=True) as studio,
+        tempfile.TemporaryDirectory() as name,
+        Studio(name, warm_tensorflow=True) as studio,
         sync_playwright() as driver,
     ):
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        interfaces = Interfaces(studio, Tab(browser, studio.url), Path(folder) / "out")
-        interfaces.browser(Request(SAMPLE, "litert", "fp32", SAMPLE))  # loads the pages' code
+        browser, folder = (
+            driver.chromium.launch(executable_path=shutil.which("chromium")),
+            Path(name),
+        )
+        interfaces = Interfaces(studio, Tab(browser, studio.url), folder / "out")
+        interfaces.browser(Request("", "onnx", SAMPLE, "litert", "fp32", SAMPLE))  # loads the pages
+        requests = (
+            request
+            for model in arguments.models
+            for request in requests_for(model, arguments.routes, arguments.calibration, folder)
+        )
         print_table(interfaces, requests, arguments.rounds)
 
 

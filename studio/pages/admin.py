@@ -37,7 +37,7 @@ def _machinery() -> None:
     markup.section("Workers")
     if not alive:
         markup.notice(
-            "warn", "No worker is running", "Jobs wait until one starts: modelport worker"
+            "warn", "No worker is running", "Jobs wait for one. Start it with “modelport worker”."
         )
     markup.table(
         [

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from studio.errors import SignInNeeded
+from studio.errors import NotFound, SignInNeeded
 from studio.pages import account, admin, compare, jobs, model, models, session, theme
 from studio.pages.convert import page as setup
 from studio.pages.convert import start
@@ -38,4 +38,12 @@ def main() -> None:
     session.arrive(page.url_path or "convert")
     st.set_page_config(page_title=f"{page.title} · Modelport")
     with session.refusals():
-        page.run()
+        try:
+            page.run()
+        except NotFound as missing:
+            markup.empty(
+                "search_off",
+                "Nothing here",
+                str(missing),
+                markup.parts.go("See your jobs", "/jobs"),
+            )

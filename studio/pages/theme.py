@@ -48,3 +48,6 @@ def apply() -> None:
     st.set_page_config(page_icon=ASSETS / "icon.svg", layout="wide")
     st.logo(str(ASSETS / "icon.svg"), size="medium")
     st.html(ASSETS / "studio.css")
+    # Dialogs and popovers stand outside the element on which Streamlit sets this.
+    scheme = "dark" if st.context.theme.type == "dark" else "light"
+    st.html(f"<style>body {{ color-scheme: {scheme} }}</style>")

@@ -1,7 +1,6 @@
 """The Jobs page, and a job's life: progress, cancelling, retrying and deleting."""
 
 import numpy as np
-import pytest
 from playwright.sync_api import expect
 
 from tests.pages.history import long_history
@@ -40,27 +39,25 @@ def test_five_thousand_jobs_come_a_page_at_a_time(tab, studio, convert_sample):
         tab.choose("Status", "Failed").sees("No job matches")
 
 
-# Holds what the page sends, and then lets it all go at once, as a stalled network does.
+# A stalled network: the click waits until the page has also asked for a redraw, and that request
+# arrives only once the next page has begun.
 STALL = """() => {
     const send = WebSocket.prototype.send, held = [];
-    WebSocket.prototype.send = function (data) { held.push(() => send.call(this, data)); };
-    setTimeout(() => { WebSocket.prototype.send = send; held.forEach((go) => go()); }, 3500);
+    WebSocket.prototype.send = function (data) {
+        if (held.push(() => send.call(this, data)) === 2) held[0]();
+    };
+    const watch = setInterval(() => {
+        if (location.pathname === "/jobs") return;
+        clearInterval(watch);
+        WebSocket.prototype.send = send;
+        held.slice(1).forEach((go) => go());
+    });
 }"""
 
 
-@pytest.mark.parametrize(
-    ("control", "next_page"), [("Models", "Open one"), ("polled", "this link stays")]
-)
-def test_leaving_a_page_that_polls_never_blanks_the_next(tab, studio, tmp_path, control, next_page):
-    model = onnx_file(tmp_path, ENDLESS, name="polled.onnx", trips=np.int64(10**12))
-    job = studio.api.submit(studio.upload(model), target="onnx")
-    try:
-        link = tab.go("Convert").go("Jobs").page.get_by_role("link", name=control)
-        link.wait_for()
-        tab.page.evaluate(STALL)
-        link.click()
-        expect(tab.page.get_by_role("heading", name="Jobs")).to_have_count(0)
-        tab.page.wait_for_timeout(1000)
-        tab.sees(next_page)
-    finally:
-        studio.api.delete(f"/api/jobs/{job}")
+def test_a_late_redraw_of_the_last_page_does_not_blank_the_next(tab, convert_sample):
+    job = convert_sample("regions", precision="fp16")
+    row = tab.go("Convert").go("Jobs").page.locator(f'tr[data-pick="open:{job["id"]}"]')
+    row.evaluate(f"row => {{ ({STALL})(); row.click(); }}")
+    tab.has_verdict("Verified").sees("Differing pixels")
+    assert tab.page.url.endswith(f"/result?job={job['id']}")

@@ -20,7 +20,7 @@ def test_a_new_member_sees_only_what_is_shared_until_disabled(tab, browser, stud
     expect(robin.page.get_by_role("link", name="Admin")).to_have_count(0)
     robin.go("Jobs").sees("No jobs yet")
     robin.page.goto(f"/result?job={job['id']}")
-    expect(robin.page.get_by_role("alert")).to_contain_text(job["id"])
+    robin.sees("Nothing here", job["id"])
     expect(robin.page.get_by_text("faces.onnx")).to_have_count(0)
 
     tab.go("Jobs").row("faces.onnx").click()

@@ -52,9 +52,10 @@ def show(whole: Inspection, draft: Draft) -> dict[str, Any]:
 def _sizes(inputs: list[TensorSpec], draft: Draft) -> dict[str, list[str]]:
     given = draft.start.get("shape", {})
     sizes = {}
-    for number, spec in enumerate(inputs, 1):
-        if all(isinstance(size, int) for size in spec.shape) and spec.name not in given:
-            continue
+    asked = [s for s in inputs if s.name in given or not all(isinstance(n, int) for n in s.shape)]
+    if asked:
+        markup.note("Give a number for each axis, or leave an input empty to keep it dynamic.")
+    for number, spec in enumerate(asked, 1):
         with st.container(horizontal=True, vertical_alignment="center"):
             text = st.text_input(
                 f"Size of input {number}",
@@ -64,9 +65,7 @@ def _sizes(inputs: list[TensorSpec], draft: Draft) -> dict[str, list[str]]:
                 label_visibility="collapsed",
                 width=240,
             )
-            about = f" is {words.shape(spec.shape)}. "
-            about += "Give a number for each axis, or none to keep it dynamic."
-            markup.note(parts.mono(spec.name) + about)
+            markup.note(parts.mono(spec.name) + f" is {words.shape(spec.shape)}")
         if numbers := split_numbers(text):
             sizes[spec.name] = numbers
     return sizes

@@ -111,13 +111,14 @@ def _chart(layers: list[Layer], key: str) -> None:
             "tooltip": charts.tooltip(["Name", "Op"], [ADDED, TOTAL]),
         },
     }
-    axis: charts.Spec = {"labelAngle": -35, "labelLimit": 130, "labelOverlap": False}
-    axis["labelExpr"] = "slice(datum.label, indexof(datum.label, ' ') + 1)"  # less its number
+    axis: charts.Spec = {"labelAngle": -35, "labelLimit": 170, "labelOverlap": False}
+    name = "slice(datum.label, indexof(datum.label, ' ') + 1)"  # less its number
+    axis["labelExpr"] = f"truncate({name}, 28, 'left')"  # names of one network begin alike
     axis["values"] = [row["Name"] for row in data[:: len(data) // NAMES_SHOWN + 1]]
     along: charts.Spec = {"field": "Name", "type": "ordinal", "title": None, "axis": axis}
     along["scale"] = {"domain": [row["Name"] for row in data]}
     spec = {"encoding": {"x": along}, "layer": [chosen, total, added]}
-    charts.draw(data, spec, "Error along the network", 320, key=f"{key}-chart", on_select=choose)
+    charts.draw(data, spec, "Error along the network", 360, key=f"{key}-chart", on_select=choose)
 
 
 def _figures(layer: Layer) -> None:
@@ -153,7 +154,7 @@ def _distributions(layer: Layer) -> None:
 def _remedies(job: Job, layer: Layer, probe: Probe) -> None:
     key = f"subgraph-{job.id}-{layer.tensor}"
     with st.container(horizontal=True):
-        lossy = job.precision not in (None, "fp32")
+        lossy = job.options.get("precision", "fp32") != "fp32"  # not a source that came quantized
         if (
             lossy
             and job.model

@@ -29,7 +29,7 @@ def show(job: Job, report: Report) -> None:
     bar = st.container(horizontal=True, vertical_alignment="center")
     origin = bar.segmented_control(
         "Input",
-        ["Samples", "Upload", "Camera"],
+        ["Samples", "Upload"] + ["Camera"] * any(len(spec.shape) > 2 for spec in report.inputs),
         default="Samples",
         required=True,
         key=f"origin-{job.id}",
@@ -73,7 +73,7 @@ def show(job: Job, report: Report) -> None:
         markup.section("On this input")
         _comparisons([OutputComparison(**each) for each in trial.report["comparisons"]])
     elif report.comparisons:
-        markup.section(f"Over the {words.count(report.samples, 'input')} of the verdict")
+        markup.section(f"Behind the verdict: {words.count(report.samples, 'input')}")
         _comparisons(report.comparisons)
 
 
@@ -117,15 +117,17 @@ def _draw(job: Job, report: Report, answer: Job, bar: Any) -> None:
 def _class_names(job: Job, bar: Any) -> dict[int, str]:
     """From a label file, whose id stays in the page's address so that a link brings it along."""
     desk = session.desk()
-    with bar.popover("Class names", icon=":material/label:"):
-        components.uploader(
-            "/api/data",
-            "Drop a label file",
-            "A name on each line, CSV, JSON or YAML.",
-            "names-upload",
-            lambda upload_id: st.query_params.update(names=upload_id),
-            folders=False,
-        )
+    popover = bar.popover("Class names", icon=":material/label:", key="labels", on_change="rerun")
+    if popover.open:
+        with popover:
+            components.uploader(
+                "/api/data",
+                "Drop a label file",
+                "A name on each line, CSV, JSON or YAML.",
+                "names-upload",
+                lambda upload_id: st.query_params.update(names=upload_id),
+                folders=False,
+            )
     sample = uploads.sample_of(uploads.find(job.model))
     own = sample.data.get("class_names") if sample else None
     usual = st.session_state.get(f"names-{job.model}", own)

@@ -72,7 +72,7 @@ def show(scene: Scene) -> None:
     with channels.container(border=True, key="card-channels"):
         markup.note("Largest error in each channel")
         peaks, group = channel_errors(error, axis)
-        charts.bars(peaks, "Channel" if group == 1 else f"Group of {group} channels", "Error")
+        charts.bars(peaks, "Channel" + f", {group} to a bar" * (group > 1), "Error", group)
 
     ranked = np.where(np.isfinite(expected) == np.isfinite(actual), error, np.inf)
     rows = [

@@ -75,21 +75,21 @@ def histogram(counts: ArrayLike, edges: np.ndarray, title: str) -> None:
     draw({"From": edges[:-1], "To": edges[1:], "Elements": counts}, spec, "Histogram of the error")
 
 
-def bars(values: ArrayLike, along: str, title: str) -> None:
-    count = np.size(values)
+def bars(values: ArrayLike, along: str, title: str, step: int) -> None:
+    places = np.arange(np.size(values)) * step
     spec = {
         "mark": {"type": "bar", "color": theme.CONVERTED},
         "encoding": {
             "x": {
                 "field": along,
                 "type": "ordinal",
-                "axis": {"labelAngle": 0, "values": list(range(0, count, count // 8 + 1))},
+                "axis": {"labelAngle": 0, "values": places[:: len(places) // 8 + 1].tolist()},
             },
             "y": quantity(title, digits=".2~g"),
             "tooltip": tooltip([along], [title]),
         },
     }
-    draw({along: np.arange(count), title: values}, spec, f"{title} by {along.lower()}")
+    draw({along: places, title: values}, spec, f"{title} by {along.lower()}")
 
 
 def overlaid(
@@ -111,7 +111,10 @@ def overlaid(
         height |= {"scale": {"type": "symlog"}, "axis": {"values": powers, "format": ",d"}}
     place = {"x": quantity(across, digits=".4~g", scale={"nice": False, "padding": 8})}
     place |= {"y": height | {"stack": None}, "color": colours("Model", SIDES)}
-    marks: Spec = {"Source": {"type": "area", "opacity": 0.45}, "Converted": {"type": "line"}}
+    marks: Spec = {
+        "Source": {"type": "area", "opacity": 0.45},
+        "Converted": {"type": "line", "strokeWidth": 1.4},
+    }
     layers = [
         {
             "transform": [{"fold": [side], "as": ["Model", up]}],

@@ -14,13 +14,14 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from converters.data.files import Entry
+from converters.data.files import READ_ERRORS, Entry
 from converters.data.images import ImageInput, require_image_input, upright_size
 from converters.errors import Refusal
 from converters.interface import TensorSpec
 from converters.options.preprocessing import Preprocessing
 
 _SEQUENCE = re.compile(r"seq|time|len|frame|step|^t$", re.IGNORECASE)
+_DECODED_BYTES = 100 << 20  # of images that are kept, since calibration reads each several times
 _PROBED = 16  # samples looked at to tell pixels from values that are ready for the model
 
 
@@ -34,7 +35,11 @@ Column: TypeAlias = list[Cell]
 
 
 def image_column(
-    entries: Sequence[Entry], spec: TensorSpec, recipe: Preprocessing, notes: list[str]
+    entries: Sequence[Entry],
+    spec: TensorSpec,
+    recipe: Preprocessing,
+    longest_side: float,
+    notes: list[str],
 ) -> Column:
     from PIL.Image import DecompressionBombError
 
@@ -53,13 +58,29 @@ def image_column(
             "Images were scaled to 0..1. If the model expects another range, give --preset, or "
             "--mean and --std."
         )
-    size = image.size(next(iter(sizes.values()), None))
+    first = next(iter(sizes.values()), (1, 1))
+    size = image.size(_no_longer(first, longest_side))
+    if size != image.size(first):
+        notes.append(f"Images were reduced to {size[0]}x{size[1]}. --image-size sets another size.")
+    decoded: dict[Entry, NDArray[Any]] = {}
 
     def read(entry: Entry) -> NDArray[Any]:
-        with entry.open() as file:
-            return image.read(file, size)
+        if (pixels := decoded.get(entry)) is None:
+            with entry.open() as file:
+                pixels = image.decode(file, size)
+            if (len(decoded) + 1) * pixels.nbytes <= _DECODED_BYTES:
+                decoded[entry] = pixels
+        return image.from_image(pixels)
 
     return [Cell(str(entry.path), partial(read, entry)) for entry in sizes]
+
+
+def _no_longer(size: tuple[int, int], side: float) -> tuple[int, int]:
+    """A reduced size is a multiple of 32, which most networks with strides need."""
+    if max(size) <= side:
+        return size
+    height, width = (32 * max(round(n * side / max(size) / 32), 1) for n in size)
+    return height, width
 
 
 class StoredArray:
@@ -97,30 +118,48 @@ class StoredArray:
 
 def array_column(stored: StoredArray, spec: TensorSpec, split: bool, notes: list[str]) -> Column:
     """`split` makes one sample of each entry along a dynamic leading axis."""
+    if not (found := _layout(stored.shape, spec, split)):
+        raise Refusal(
+            f"{stored.entry.path} has shape {list(stored.shape)} for input {spec.name!r}, which "
+            f"takes {spec.shape}. Save samples of that shape, stacked along the first axis."
+        )
+    shape, perm = found
+    if perm != tuple(sorted(perm)):
+        notes.append(f"The arrays for {spec.name!r} were transposed to the model's layout.")
+    count = stored.shape[0] if len(stored.shape) > len(shape) else 1
+    count = math.prod(stored.shape) // math.prod(shape) if all(shape) else count
+    return [
+        Cell(f"{stored.entry.path}[{i}]", partial(_read_part, stored, i, shape, perm))
+        for i in range(count)
+    ]
+
+
+def fits(entry: Entry, spec: TensorSpec) -> bool:
+    """Whether this is an array that could hold samples of the input."""
+    try:
+        return bool(_layout(StoredArray(entry).shape, spec, split=True))
+    except Refusal:
+        return False
+
+
+def _layout(
+    held: tuple[int, ...], spec: TensorSpec, split: bool
+) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The shape of one stored sample, and the transpose that gives it the input's."""
     rank = len(spec.shape)
     perms = [tuple(range(rank))]
     if rank in (3, 4):
         lead = (0,) * (rank - 3)
         perms += [(*lead, rank - 1, rank - 3, rank - 2), (*lead, rank - 2, rank - 1, rank - 3)]
+    if rank == 4 and len(held) == 3 and [spec.shape[1], spec.shape[3]].count(1) == 1:
+        grey = (held[0], 1, *held[1:]) if spec.shape[1] == 1 else (*held, 1)  # a stack of those
+        if 1 not in (held[0], held[-1]) and (shape := _sample_shape(grey, spec.shape, split)):
+            return shape, perms[0]
     for perm in perms:
-        wanted = [spec.shape[perm.index(axis)] for axis in range(rank)]
-        if (shape := _sample_shape(stored.shape, wanted, split)) is None:
-            continue
-        if perm != perms[0]:
-            if not {1, 3, 4} & {shape[-1], shape[-3]}:
-                continue
-            notes.append(f"The arrays for {spec.name!r} were transposed to the model's layout.")
-        count = stored.shape[0] if len(stored.shape) > rank else 1
-        if len(stored.shape) == rank and shape != stored.shape:
-            count = stored.shape[0] // shape[0]
-        return [
-            Cell(f"{stored.entry.path}[{i}]", partial(_read_part, stored, i, shape, perm))
-            for i in range(count)
-        ]
-    raise Refusal(
-        f"{stored.entry.path} has shape {list(stored.shape)} for input {spec.name!r}, which takes "
-        f"{spec.shape}. Save samples of that shape, stacked along the first axis."
-    )
+        shape = _sample_shape(held, [spec.shape[perm.index(axis)] for axis in range(rank)], split)
+        if shape is not None and (perm == perms[0] or {1, 3, 4} & {shape[-1], shape[-3]}):
+            return shape, perm
+    return None
 
 
 def has_open_batch(spec: TensorSpec) -> bool:
@@ -131,7 +170,10 @@ def has_open_batch(spec: TensorSpec) -> bool:
 def _read_part(
     stored: StoredArray, index: int, shape: tuple[int, ...], perm: tuple[int, ...]
 ) -> NDArray[Any]:
-    return stored.part(index, shape).transpose(perm)
+    try:
+        return stored.part(index, shape).transpose(perm)
+    except READ_ERRORS as error:
+        raise Refusal(f"Cannot read {stored.entry.path}: {error}. Save it again.") from error
 
 
 def _sample_shape(
@@ -146,10 +188,10 @@ def _sample_shape(
     elif wanted and len(held) == len(wanted):
         batch = wanted[0] if isinstance(wanted[0], int) else 1 if split else held[0]
         shape = (batch, *held[1:]) if 0 < batch <= held[0] else held
-    fits = len(shape) == len(wanted) and all(
+    alike = len(shape) == len(wanted) and all(
         size == want for size, want in zip(shape, wanted, strict=True) if isinstance(want, int)
     )
-    return shape if fits else None
+    return shape if alike else None
 
 
 def as_model_input(

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import weakref
 import zipfile
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
+
+# What a damaged, encrypted or oddly compressed file raises as it is read.
+READ_ERRORS = (ValueError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,10 @@ def list_entries(path: Path) -> list[Entry]:
     elif path.suffix.lower() != ".npz" and zipfile.is_zipfile(path):
         archive = zipfile.ZipFile(path)
         members = [member for member in archive.infolist() if not member.is_dir()]
-        entries = [Entry(PurePosixPath(m.filename), partial(archive.open, m)) for m in members]
+        entries = [
+            Entry(PurePosixPath(m.filename.replace("\\", "/")), partial(archive.open, m))
+            for m in members
+        ]
     else:
         return [_file_entry(path.name, path)]
     shown = (e for e in entries if not any(p.startswith((".", "__MACOSX")) for p in e.path.parts))

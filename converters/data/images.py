@@ -15,7 +15,8 @@ from converters.interface import TensorSpec
 from converters.options.preprocessing import Preprocessing
 
 SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
+    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff"}
+    | {".ppm", ".pgm"}
 )
 _NUMERIC = re.compile(r"(float|u?int)(16|32|64)|u?int8")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -96,9 +97,11 @@ class ImageInput:
             return gain.tolist(), (offset + (self.spec.zero_point or 0)).tolist()
         return [1.0] * self.channels, [-128.0 * (self.spec.dtype == "int8")] * self.channels
 
-    def read(self, file: IO[bytes], size: tuple[int, int]) -> NDArray[Any]:
-        """One image, as the model takes it. A batch of a fixed size is filled with copies."""
-        pixels = read_pixels(file, *size, _MODES[self.channels], self.recipe.resize)
+    def decode(self, file: IO[bytes], size: tuple[int, int]) -> NDArray[Any]:
+        return read_pixels(file, *size, _MODES[self.channels], self.recipe.resize)
+
+    def from_image(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """A decoded image, as the model takes it. A batch of a fixed size is filled with copies."""
         if len(self.spec.shape) == 4:
             batch = self.spec.shape[0]
             pixels = np.repeat(pixels[None], batch if isinstance(batch, int) else 1, 0)
@@ -122,8 +125,8 @@ class ImageInput:
     def snippet(self, function: str = "preprocess") -> str:
         """Source of a function from an image's path to this input. Needs numpy and Pillow."""
         height, width = self.size((224, 224))
-        gain, offset = self.affine()
-        values = f"(pixels * np.float32({gain}) + np.float32({offset}))[..., {self.order}]"
+        gain, offset = (", ".join(map(str, row)) for row in np.array(self.affine(), np.float32))
+        values = f"(pixels * gain + offset)[..., {self.order}]"
         if np.dtype(self.spec.dtype).kind != "f":
             limits = np.iinfo(self.spec.dtype)
             values = f"np.rint({values}).clip({limits.min}, {limits.max})"
@@ -135,6 +138,7 @@ class ImageInput:
             f"def {function}(path):\n"
             f"    pixels = read_pixels(path, {height}, {width}, {_MODES[self.channels]!r}, "
             f"{self.recipe.resize!r})\n"
+            f"    gain = np.float32([{gain}])\n    offset = np.float32([{offset}])\n"
             f"    values = {values}\n"
             f"    return np.moveaxis(values{batch}, -1, {self.axis}).astype({dtype!r}, order='C')\n"
         )
@@ -150,9 +154,12 @@ def require_image_input(spec: TensorSpec, recipe: Preprocessing) -> ImageInput:
 
 
 def upright_size(file: IO[bytes]) -> tuple[int, int]:
-    """An image's height and width. It is decoded, so that a damaged file shows here."""
-    from PIL import Image, ImageOps
+    """An image's height and width. It is decoded, if only coarsely, so that damage shows here."""
+    from PIL import ExifTags, Image
 
     with Image.open(file) as image:
-        width, height = ImageOps.exif_transpose(image).size
-    return height, width
+        width, height = image.size
+        image.draft(None, (1, 1))
+        image.load()
+        is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return (width, height) if is_turned else (height, width)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +13,11 @@ from converters.data.columns import (
     StoredArray,
     array_column,
     as_model_input,
+    fits,
     has_open_batch,
     image_column,
 )
-from converters.data.files import Entry, list_entries, npz_members
+from converters.data.files import READ_ERRORS, Entry, list_entries, npz_members
 from converters.data.labels import read_labels
 from converters.data.samples import Samples
 from converters.errors import Refusal
@@ -25,10 +25,16 @@ from converters.interface import TensorSpec
 from converters.options import Options, Preprocessing
 
 _HELD_OUT = 5  # one sample in this many
+_LONGEST_SIDE = 1024  # every layer's values on a camera's full photo would not fit in memory
 
 
-def open_samples(path: Path, inputs: Sequence[TensorSpec], recipe: Preprocessing) -> Samples:
-    """Open an image, .npy or .npz file, or a folder or zip of them, for the source's `inputs`."""
+def open_samples(
+    path: Path, inputs: Sequence[TensorSpec], recipe: Preprocessing, longest_side: float = math.inf
+) -> Samples:
+    """Open an image, .npy or .npz file, or a folder or zip of them, for the source's `inputs`.
+
+    `longest_side` bounds the size that the first image gives to a model that leaves it open.
+    """
     if not path.exists():
         raise Refusal(f"There is no file or folder {str(path)!r}. Check the path to the samples.")
     if not inputs:
@@ -37,8 +43,10 @@ def open_samples(path: Path, inputs: Sequence[TensorSpec], recipe: Preprocessing
     try:
         found = _assign(list_entries(path), inputs, path.name, notes)
         split = all(has_open_batch(spec) for spec in inputs if len(spec.shape) > 1)
-        columns = {s.name: _column(found[s.name], s, recipe, split, notes) for s in inputs}
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        columns = {
+            s.name: _column(found[s.name], s, recipe, split, longest_side, notes) for s in inputs
+        }
+    except READ_ERRORS as error:
         raise Refusal(
             f"Cannot read the samples in {path.name}: {error}. Save them again."
         ) from error
@@ -73,7 +81,7 @@ def calibration_split(options: Options, inputs: Sequence[TensorSpec]) -> tuple[S
     its place and no labels ask for accuracy.
     """
     assert options.calibration is not None
-    samples = open_samples(options.calibration, inputs, options)
+    samples = open_samples(options.calibration, inputs, options, _LONGEST_SIDE)
     if options.labels:
         samples = replace(samples, labels=read_labels(options.labels, samples.names))
     count = len(samples)
@@ -93,8 +101,12 @@ def _assign(
     for entry in entries:
         if entry.suffix == ".npz":
             members = npz_members(entry)
-            if only and len(members) == 1:
-                members = {only: members.popitem()[1]}
+            if only and only not in members:  # such as `images` beside `labels`
+                keys = [
+                    key for key in members if len(members) == 1 or fits(members[key], inputs[0])
+                ]
+                if len(keys) == 1:
+                    members[only] = members.pop(keys[0])
             strays += [key for key in members if key not in found]
             for name in found.keys() & members.keys():
                 found[name].append(members[name])
@@ -118,11 +130,16 @@ def _assign(
 
 
 def _column(
-    entries: list[Entry], spec: TensorSpec, recipe: Preprocessing, split: bool, notes: list[str]
+    entries: list[Entry],
+    spec: TensorSpec,
+    recipe: Preprocessing,
+    split: bool,
+    longest_side: float,
+    notes: list[str],
 ) -> Column:
     if pictures := [entry for entry in entries if entry.suffix in images.SUFFIXES]:
         if len(pictures) < len(entries):
             notes.append(f"The images for {spec.name!r} were used, and not the arrays beside them.")
-        return image_column(pictures, spec, recipe, notes)
+        return image_column(pictures, spec, recipe, longest_side, notes)
     cells = [c for entry in entries for c in array_column(StoredArray(entry), spec, split, notes)]
     return as_model_input(cells, spec, recipe, notes)

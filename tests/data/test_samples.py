@@ -169,3 +169,51 @@ def test_held_out_samples_are_apart_and_keep_their_labels(tmp_path, count):
     assert [feed["x"].item() for feed in held] == held.labels
     assert len(held) == (max(count // 5, 1) if count > 1 else 0)
     assert not holds_ranges(tmp_path / "x.npy")
+
+
+def test_class_folders_from_windows_with_every_format(tmp_path):
+    red = Image.new("RGB", (40, 30), (200, 40, 40))
+    kinds = {"a.JPG": ("CMYK", "JPEG"), "b.jfif": ("RGB", "JPEG"), "c.webp": ("RGBA", "WEBP")}
+    kinds |= {"d.gif": ("RGB", "GIF"), "e.tif": ("CMYK", "TIFF"), "f.avif": ("RGB", "AVIF")}
+    with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
+        for name, (mode, kind) in kinds.items():
+            red.convert(mode).save(file := io.BytesIO(), kind)
+            archive.writestr(f"val\\cat\\{name}", file.getvalue())
+            archive.writestr(f"__MACOSX\\val\\._{name}", "")
+        Image.fromarray(pixels(90, 90, 3)).save(file := io.BytesIO(), "JPEG")
+        archive.writestr("val/cut.jpg", file.getvalue()[:-900])
+    samples = open_samples(tmp_path / "photos.zip", [spec()], Options(preset="raw"))
+    assert samples.names == [f"val/cat/{name}" for name in kinds]
+    colours = [feed["x"].mean((0, 2, 3)) for feed in samples]
+    np.testing.assert_allclose(colours, [(200, 40, 40)] * len(kinds), atol=4)
+    assert samples.notes == ["Left out 1 unreadable image(s), such as 'val/cut.jpg'."]
+
+
+def test_a_camera_photo_is_reduced_for_calibration_at_an_open_size(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (2000, 1500)).save(tmp_path / "a.jpg", exif=exif)
+    inputs = [spec(shape=(1, 3, "h", "w"))]
+    learnt, _ = calibration_split(Options(calibration=tmp_path), inputs)
+    assert learnt[0]["x"].shape == (1, 3, 1024, 768) and "1024x768" in learnt.notes[-1]
+    assert open_samples(tmp_path, inputs, Options())[0]["x"].shape == (1, 3, 2000, 1500)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 6, 8), ("n", 6, 8, 1)])
+def test_a_data_set_of_grey_images_beside_its_labels(tmp_path, shape):
+    digits = pixels(5, 6, 8)
+    others = {"y_train": np.arange(5), "names": np.array(["a"])}
+    samples = from_arrays(tmp_path, [spec(shape=shape)], x_train=digits, **others)
+    assert len(samples) == 5 and samples[3]["x"].ndim == 4
+    np.testing.assert_allclose(samples[3]["x"].squeeze(), digits[3] / 255, atol=1e-6)
+    with pytest.raises(Refusal, match="'x_train', 'x_test'"):
+        from_arrays(tmp_path, [spec(shape=shape)], x_train=digits, x_test=digits)
+
+
+def test_damage_deep_in_an_archive_is_refused(tmp_path):
+    samples = from_arrays(tmp_path, [spec(shape=(1, 5000))], x=RNG.normal(size=(9, 5000)))
+    content = bytearray((tmp_path / "data.npz").read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "data.npz").write_bytes(content)
+    with pytest.raises(Refusal, match="CRC"):
+        list(samples)

@@ -71,7 +71,7 @@ def measure(
         v for v in activations(graph) if v is _viewed(v) and (v in rounded or v not in extremes)
     )
     histograms = {value: Histogram() for value in watched}
-    found.moments = _observe_layers(graph, histograms, _reporting(feeds, progress, 1))
+    found.moments = _observe_layers(graph, histograms, feeds, progress)
     found.means = {node: m.mean() for node, m in found.moments.items() if m.count}
     whole, margin = unclipped(graph), _WIDE_MARGIN if bits == 16 else 1.0
     for value in activations(graph):
@@ -125,16 +125,22 @@ def _viewed(value: Value) -> Value:
 
 
 def measure_moments(graph: Graph, feeds: Feeds, progress: Progress) -> dict[Node, Moments]:
-    return _observe_layers(graph, {}, _reporting(feeds, progress, 1))
+    return _observe_layers(graph, {}, feeds, progress)
 
 
 def _observe_layers(
-    graph: Graph, histograms: Mapping[Value, Histogram], feeds: Iterator[Feed]
+    graph: Graph, histograms: Mapping[Value, Histogram], feeds: Feeds, progress: Progress
 ) -> dict[Node, Moments]:
     """Fill the histograms, and in the same pass measure what each layer reads."""
-    nodes = (node for node in layers.with_own_weights(graph) if node.op != "ConvTranspose")
-    moments = {node: Moments(node) for node in nodes if node.inputs[0].const is None}
-    _collect(graph, [*histograms.items(), *((n.inputs[0], m) for n, m in moments.items())], feeds)
+    moments = {
+        node: Moments(node, len(feeds))
+        for node in layers.with_own_weights(graph)
+        if node.op != "ConvTranspose"
+        and node.inputs[0].const is None
+        and node.inputs[1].size > layers.bias_of(node).size  # a lone weight is stored exactly
+    }
+    summaries = [*histograms.items(), *((node.inputs[0], m) for node, m in moments.items())]
+    _collect(graph, summaries, _reporting(feeds, progress, 1))
     return moments
 
 

@@ -17,20 +17,20 @@ from converters.verification import lossy, metrics, tasks
 
 # Effort is counted and not timed, so that a conversion gives the same file on every machine.
 _JUDGING, _STUDYING = 1e11, 4e10  # multiply-adds
-_PER_ELEMENT, _PER_OUTPUT_ELEMENT = 100, 5000  # what a value costs beside them
-_MOST_SAMPLES = 32
-_SMALLEST_SCORE = 0.1  # a group of scores that stays below this is not asked for more precision
+_PER_ELEMENT, _PER_OUTPUT_ELEMENT = 100, 10_000  # what a value costs beside them
+_SMALLEST_SCORE = 0.2  # scores that stay below this are measured as if they reached it
 _CHOOSING = frozenset({"NMS", "TopK", "ArgMax", "ArgMin", "NonZero"})
 
 
 class Judge:
     def __init__(self, graph: Graph, feeds: Feeds) -> None:
         cost = _cost_of_a_run(graph, next(iter(feeds)))
-        self._feeds = list(feeds.spread(min(max(int(_JUDGING / cost), 6), _MOST_SAMPLES)))
+        self._feeds = list(feeds.spread(min(max(int(_JUDGING / cost), 6), 32)))
         # The samples to look for causes on: others, where there are enough.
-        self.studied = feeds.spread(min(max(int(_STUDYING / cost), 3), _MOST_SAMPLES), offset=1)
+        self.studied = feeds.spread(min(max(int(_STUDYING / cost), 3), 24), offset=1)
         self.watched = _smooth_results(graph)
         self._outputs, self._measured = self._run(graph)
+        self._varies = [metrics.varies(exact, 0.01) for exact in self._measured]
         self._task = tasks.suggest(self._outputs, self._feeds[0])
         self._weights = dict(zip(self.watched, map(_weights, self._measured), strict=True))
 
@@ -38,12 +38,18 @@ class Judge:
         """The worst output's SQNR, and whether the verdict's own rule would pass the variant."""
         outputs, measured = self._run(variant)
         passed = all(each.passed for each in lossy.judge(self._task, self._outputs, outputs))
-        return min(map(_decibels, self._measured, measured), default=metrics.MAX_DB), passed
+        return self._worst(measured), passed
+
+    def decibels(self, variant: Graph) -> float:
+        return self._worst(self._run(variant)[1])
 
     def weight(self, value: Value, array: Array) -> Array:
         """What to multiply a watched value's errors by, for their squares to sum to 1 at 0 dB."""
         usual, by_shape = self._weights[value]
         return by_shape.get(array.shape, usual)
+
+    def _worst(self, measured: Sequence[Sequence[Array]]) -> float:
+        return min(map(_decibels, self._measured, self._varies, measured), default=metrics.MAX_DB)
 
     def _run(self, graph: Graph) -> tuple[list[Feed], list[tuple[Array, ...]]]:
         """The outputs for each sample, and each measured value over the samples."""
@@ -74,7 +80,8 @@ def _weights(exact: Sequence[Array]) -> tuple[Array, dict[tuple[int, ...], Array
     for stack in stacks:
         for axis, indices in metrics.slice_groups(stack):
             part = stack.take(indices, axis)
-            size = max(np.sqrt(np.square(part, dtype=np.float64).mean()), _SMALLEST_SCORE)
+            size = np.sqrt(np.square(part, dtype=np.float64).mean())
+            size *= max(_SMALLEST_SCORE / np.abs(part).max(), 1)
             weights = by_shape.setdefault(stack.shape[1:], np.full(stack.shape[1:], usual))
             weights = np.moveaxis(weights, axis - 1, 0)
             weights[indices] = np.maximum(weights[indices], 1 / size / math.sqrt(part[0].size))
@@ -94,11 +101,11 @@ def _smooth_results(graph: Graph) -> list[Value]:
     return heads
 
 
-def _decibels(exact: Sequence[Array], rounded: Sequence[Array]) -> float:
+def _decibels(exact: Sequence[Array], varies: bool, rounded: Sequence[Array]) -> float:
     if [array.shape for array in exact] != [array.shape for array in rounded]:
         return metrics.MAX_DB
     whole = metrics.slice_sqnr_db(exact, rounded)
-    if not metrics.varies(exact, 0.01):
+    if not varies:
         return whole
     # Priors and biases must not hide what the input adds.
     return min(whole, metrics.variation_db(exact, rounded) or whole)

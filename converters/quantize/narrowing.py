@@ -19,7 +19,7 @@ from converters.quantize.scales import Range, add_node, same_grid
 from converters.quantize.sensitivity import TensorNoise
 
 _FEWEST_SAMPLES = 12  # with fewer, the large values that matter may not be among them
-_GROUPS = (0, 1, 2, 3, 5, 9, 25, 100)  # the ranks, by gain, at which a trial's tensors start
+_GROUPS = (0, 1, 2, 4, 10, 100)  # the ranks, by gain, at which a trial's tensors start
 _WORTH = 2e-4  # the least noise, as a share of the outputs' power, that a trial is spent on
 _CAUTION = 2.0
 
@@ -53,7 +53,7 @@ def better_ranges(
         group = ranked[start:stop]
         if (gain := sum(gains[value] for value in group)) < _WORTH:
             continue
-        decibels, _ = judge(_clipped(graph, {value: proposed[value][0] for value in group}))
+        decibels = judge.decibels(_clipped(graph, {value: proposed[value][0] for value in group}))
         if _CAUTION * (clipping := 10 ** (-decibels / 10)) < gain:
             better |= {v: (proposed[v][0], proposed[v][1] + clipping / len(group)) for v in group}
     return better

@@ -20,7 +20,7 @@ from converters.quantize.probe import observe
 from converters.quantize.scales import Range, constant, span_of
 from converters.quantize.weights import Rounded
 
-_FACTORS = np.float32([2, 1.4, 1, 0.8, 0.64, 0.5, 0.4, 0.3])  # by which an end of a range may move
+_FACTORS = np.float32([2, 1.4, 1, 0.8, 0.64, 0.5, 0.4])  # by which an end of a range may move
 _AS_IT_IS = 2
 _CAUTION = 5.0  # few samples show little of the clipping that others will meet
 _INERTIA = 0.5  # an end moves only for a clear gain

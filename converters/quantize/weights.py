@@ -19,7 +19,7 @@ from converters.quantize.scales import add_node, constant
 _BLOCK = 600  # the most inputs whose errors are traded against each other
 _GROUP = 32  # the 4-bit weights that share a scale
 _BATCH = 32  # the inputs rounded between two matrix products
-_ROWS = 128  # positions taken from each sample
+_PATCHES_FOR_EACH, _FEWEST_PATCHES = 12, 2000  # for each input of a block, and in all
 _PATCHES_AT_ONCE = 512
 # The factors by which a scale may shrink, for each reason.
 _FEW_LEVELS = np.linspace(1, 0.5, 6, dtype=np.float32)
@@ -31,13 +31,14 @@ _SMALLEST_SCALE = 1e-12
 class Moments:
     """The mean and covariance of the input patches that a layer multiplies its weights by."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, samples: int) -> None:
         self.node = node
         groups, _, inputs, taps = layers.weight_matrix(node).shape
         parts = next(
             (n for n in range(1, inputs) if not inputs % n and inputs // n * taps <= _BLOCK), inputs
         )
         self.shape = (groups * parts, inputs // parts * taps)
+        self._share = math.ceil(max(_PATCHES_FOR_EACH * self.shape[1], _FEWEST_PATCHES) / samples)
         self.count = 0
         self._sum = np.zeros(self.shape)
         self._outer = np.zeros((*self.shape, self.shape[1]), np.float32)
@@ -99,7 +100,11 @@ class Moments:
         return patches if inside is None else patches * inside[:, picked]
 
     def _pick(self, count: int) -> Array:
-        return np.arange(count) if count <= _ROWS else self._rng.integers(count, size=_ROWS)
+        return (
+            np.arange(count)
+            if count <= self._share
+            else self._rng.integers(count, size=self._share)
+        )
 
 
 @lru_cache(32)

@@ -12,6 +12,7 @@ from converters.core.ops import FLOAT, with_size
 from converters.core.rewrite import Rewriter, rewrite
 
 _LAYERS = ("Conv", "ConvTranspose", "Linear")
+_WORTH_SHARING = 1 << 16  # weights; scaling these for each of their readers would store many copies
 
 
 class Affine(NamedTuple):
@@ -90,6 +91,9 @@ def _into_layer(b: Rewriter, node: Node) -> Value | None:
     if any(bias.const is None for bias in biases) or (
         affine.scale is not None and weights.const is None
     ):
+        return None
+    is_shared = layer.op == "Linear" and b.uses[weights] > 1 and weights.size > _WORTH_SHARING
+    if affine.scale is not None and is_shared:
         return None
     amount = np.broadcast_to(amount.ravel(), channels)
     if affine.scale is None:

@@ -59,7 +59,7 @@ class _Phase(NamedTuple):
     """How one in every `stride` output rows follows from the input's rows."""
 
     taps: list[int]  # of the kernel, in the order of the rows that they read
-    before: int  # rows of padding, or if negative, rows to skip
+    before: int  # rows of padding
     after: int
 
 
@@ -83,14 +83,14 @@ def _by_phases(b: Rewriter, node: Node) -> Value | None:
         spare.append(more * stride - excess)
     if any(min(phase.before, phase.after) < 0 for phases in axes for phase in phases):
         return None
-    kernels = weights.const.transpose(1, 0, 2, 3)
+    kernels = b.Transpose(weights, perm=[1, 0, 2, 3])
     plain = {"strides": (1, 1), "dilations": (1, 1), "group": 1, "channels_last": True}
     lines = []
     for row in axes[0]:
         pixels = [
             b.Conv(
                 x,
-                kernels[:, :, row.taps][..., column.taps],
+                b.Gather(b.Gather(kernels, row.taps, axis=2), column.taps, axis=3),
                 *bias,
                 pads=[row[1:], column[1:]],
                 **plain,

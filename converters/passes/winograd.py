@@ -31,15 +31,19 @@ def filter_minimally(graph: Graph) -> bool:
     suitable = sorted(filter(_suits, graph.nodes), key=_pixels, reverse=True)
     if not suitable:
         return False
-    constants = {x for node in graph.nodes for x in node.inputs if x.const is not None}
-    room, bands = MAX_GROWTH * sum(x.size * x.dtype.itemsize for x in constants), {}
+    uses, bands = graph.uses(), {}
+    room = MAX_GROWTH * sum(x.const.nbytes for x in uses if x.const is not None)
+    kernels: dict[tuple[Value, int], list[Value]] = {}  # layers that share weights share these
     for node in suitable:
         weights = node.inputs[1]
         work = weights.size / sum(weights.static_shape[:2])
         for rows, fewest_pixels, least_work in _BANDS:
-            growth = weights.size * weights.dtype.itemsize * (rows - 1) / 3
+            added = 0 if (weights, rows) in kernels else rows + 2 - 3 * (uses[weights] == 1)
+            growth = added / 3 * weights.size * weights.dtype.itemsize
             if _pixels(node) >= fewest_pixels and work >= least_work and growth <= room:
-                room, bands[node] = room - growth, rows
+                if added:
+                    kernels[weights, rows] = _kernel_rows(weights, rows)
+                room, bands[node] = room - growth, kernels[weights, rows]
                 break
     return rewrite(graph, {"Conv": lambda b, n: _in_bands(b, n, bands[n]) if n in bands else None})
 
@@ -71,7 +75,14 @@ def _transforms(rows: int) -> tuple[Array, ...]:
     return tuple(matrix.round(12).astype(ops.FLOAT) for matrix in matrices)
 
 
-def _in_bands(b: Builder, node: Node, rows: int) -> Value:
+def _kernel_rows(weights: Value, rows: int) -> list[Value]:
+    assert weights.const is not None
+    mixed = np.tensordot(_transforms(rows)[1], weights.const, (1, 2))[:, :, :, None]
+    return [Value(kernel.dtype, kernel.shape, kernel) for kernel in mixed]
+
+
+def _in_bands(b: Builder, node: Node, kernels: list[Value]) -> Value:
+    rows = len(kernels) - 2
     (x, weights, *bias), attrs = node.inputs, dict(node.attrs)
     batch, (height, width, channels) = x.shape[0], map(int, node.output.shape[1:])
     bands, clip = -(-height // rows), {"clip": attrs.pop("clip")} if "clip" in attrs else {}
@@ -79,12 +90,10 @@ def _in_bands(b: Builder, node: Node, rows: int) -> Value:
         spans = ops.kernel_spans(weights.shape[2:], attrs["dilations"])
         attrs["pads"] = ops.same_pads(x.shape[1:3], spans, attrs["strides"])
     (top, bottom), sides = attrs["pads"]
-    # The spare rows are split as SAME padding would, so the six readers of `x` need no padded copy.
+    # The spare rows are split as SAME padding would, so the readers of `x` need no padded copy.
     spare = bands * rows - height
     pads = (top + spare // 2, bottom + spare - spare // 2), (0, 0)
-    for_input, for_kernel, for_products = _transforms(rows)
-    assert weights.const is not None
-    kernels = np.tensordot(for_kernel, weights.const, (1, 2))[:, :, :, None]
+    for_input, _, for_products = _transforms(rows)
     products = [
         b.Conv(
             _mix_rows(b, x, shares, strides=(rows, 1), pads=pads),

@@ -137,6 +137,13 @@ def test_minimal_filtering_adds_an_eighth_to_the_weights_at_most(tmp_path):
     assert 1.05 < size / model.ByteSize() < 1.16
 
 
+def test_layers_that_share_weights_still_do(tmp_path):
+    body = " ".join(f"m{i} = MatMul(x{i}, w) x{i + 1} = Mul(m{i}, gain)" for i in range(4))
+    text = f"g (float[2,300] x0) => (float[] x4) {{ {body} }}"
+    model = onnx_model(text, w=(300, 300), gain=np.float32(0.1))
+    assert check(tmp_path, model).model.stat().st_size < 1.1 * model.ByteSize()
+
+
 @pytest.mark.parametrize("shape", ["2,3,4,5", "N,3,H,W"])
 @pytest.mark.parametrize(
     ("kernel", "attrs"),

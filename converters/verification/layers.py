@@ -95,7 +95,7 @@ def compare_layers(pair: Pair, feed: Feed, seeded: bool, guess: bool = True) -> 
     for layer in suspects:
         layer.diverges = layer.added > limit or (rule is QUANTIZED and bool(wrong))
     first = next((layer for layer in suspects if layer.diverges), None)
-    return Findings(layers, first and _divergence(first, bool(wrong)), inner.guessed)
+    return Findings(layers, _divergence(first, bool(wrong)) if first else None, inner.guessed)
 
 
 def _shows_its_grids(inner: LayerPair, layer: Layer) -> bool:

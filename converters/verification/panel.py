@@ -34,7 +34,7 @@ TASK_SAMPLES = 16  # looked at to tell what the model is for
 def _opened(source: Path, converted: Path, options: Options) -> Iterator[tuple[Pair, Sampler]]:
     try:
         with open_model(source) as first, open_model(converted) as second:
-            pair = Pair(first, second, options)
+            pair = Pair(first, second, options.model_copy(update={"labels": None}))
             yield pair, Sampler(pair)
     except (ResultFails, SourceFails, Unpaired) as failure:
         raise Refusal(f"{failure}.") from failure

@@ -47,7 +47,7 @@ def _onnx(model: ModelFile) -> tuple[bool, set[str]]:
 def _litert(model: ModelFile) -> tuple[bool, set[str]]:
     from ai_edge_litert import schema_py_generated as schema
 
-    file = schema.Model.GetRootAs(memoryview(np.memmap(model.path, mode="r")))
+    file = schema.Model.GetRootAs(np.memmap(model.path, mode="r").data)
     names = {
         number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()
     }

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from converters import data
+from converters.data.columns import has_open_batch
 from converters.data.labels import read_labels
 from converters.errors import Refusal
 from converters.formats.base import Feed
@@ -23,6 +25,7 @@ SEEDED = 4
 MOST_SEEDED = 16  # while the source's outputs stay constant, or an If takes one branch only
 LOUD = 14  # a sample with values as large as raw pixels
 FEWEST = 3
+MOST_TRACED_BATCH = 8
 MOST_BYTES = 128 << 20  # of the source's outputs, which are kept to be judged together
 
 
@@ -67,14 +70,31 @@ class Sampler:
                 held_out = learned
         if options.inputs:
             self.origin, self._labelled = "given", held_out
-            given = data.open_samples(options.inputs, self.specs, options)
+            given = self._as_the_source_takes(options.inputs)
             if options.labels and held_out is None:
                 given = replace(given, labels=read_labels(options.labels, given.names))
             return given
         if options.labels and held_out is None:
-            raise Refusal("Labels need samples. Give those with --inputs or --calibration.")
+            self.pair.notes.append("The labels were not used: give their samples with --inputs.")
         self.origin = "held_out" if held_out else "seeded"
         return held_out
+
+    def _as_the_source_takes(self, inputs: Path) -> data.Samples:
+        """Split along the batch, unless the source calls that dynamic and was traced for one."""
+        split = data.open_samples(inputs, self.specs, self.pair.options)
+        if not 1 < len(split) <= MOST_TRACED_BATCH or not any(map(has_open_batch, self.specs)):
+            return split
+        try:
+            self._given(0, split)
+        except SourceFails:
+            self.specs = [
+                s.model_copy(update={"shape": [len(split), *s.shape[1:]]})
+                if has_open_batch(s)
+                else s
+                for s in self.specs
+            ]
+            return data.open_samples(inputs, self.specs, self.pair.options)
+        return split
 
     @cached_property
     def seeds(self) -> Seeds:
@@ -137,15 +157,26 @@ class Sampler:
             self.pair.notes.append(f"The outputs are large: {used} of {count} samples were used.")
         yield from (self._given(index * count // used) for index in range(1, used))
         yield from (self._given(i, self._labelled) for i in range(len(self._labelled or ())))
-        # A quantized result is judged on real data alone: it was never meant for anything else.
-        if self.pair.precision in ("fp32", "fp16"):
+        if self.makes_up:
             for index in range(count, FEWEST):
-                yield from self._attempt(
-                    [(f"{first.name}, shifted", self.pair.as_pixels_allow(_shifted(feed, index)))]
-                )
-            if self.seeds.open_sizes():
-                shapes = {name: array.shape for name, array in feed.items()}
-                yield from self._resized(self.seeds.sizes_of(shapes), feed)
+                name = f"{first.name}, shifted"
+                shifted = self.pair.as_pixels_allow(_shifted(feed, index))
+                try:
+                    yield Sample(name, self.pair.run_source(shifted), None, shifted)
+                except SourceFails:
+                    self.pair.notes.append(f"The source fails on {name!r}, which was left out.")
+            yield from self.at_other_size(feed)
+
+    @property
+    def makes_up(self) -> bool:
+        """Whether `all` may make samples up. A quantized result was never meant for such."""
+        return not self.given or self.pair.precision in ("fp32", "fp16")
+
+    def at_other_size(self, feed: Feed) -> Iterator[Sample]:
+        """A sample of these values at a second size, if the converted file takes one."""
+        if not all(map(_is_static, self.specs)) and self.seeds.open_sizes():
+            shapes = {name: array.shape for name, array in feed.items()}
+            yield from self._resized(self.seeds.sizes_of(shapes), feed)
 
     def _all_seeded(self) -> Iterator[Sample]:
         first, sizes = self._first()
@@ -218,13 +249,6 @@ class Sampler:
         self.pair.notes.append(
             "The source itself fails at every other size that was tried, so only one was tested."
         )
-
-    def _attempt(self, feeds: Iterable[tuple[str, Feed]]) -> Iterator[Sample]:
-        for name, feed in feeds:
-            try:
-                yield Sample(name, self.pair.run_source(feed), None, feed)
-            except SourceFails:
-                self.pair.notes.append(f"The source fails on {name!r}, which was left out.")
 
 
 class _Branches:

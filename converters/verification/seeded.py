@@ -64,8 +64,9 @@ class Seeds:
         symbols = self.open_sizes()
         attempts = [(32, 32), *((size, 0) for size in USUAL_SIZES)]
         found = [
-            {s: 1 if batch else base + step * i for i, (s, batch) in enumerate(symbols.items(), 1)}
+            {s: n if batch else base + step * i for i, (s, batch) in enumerate(symbols.items(), 1)}
             | pinned
+            for n in (1, 2)  # exporters are given a batch of 2, and may build it in
             for base, step in attempts
         ]
         return self._practical(found, [])
@@ -111,6 +112,8 @@ class Seeds:
                 values = 1 if tame else longest
             else:
                 values = self._numbers(spec, shape, index, tame, rng)
+                if "int" in spec.dtype and index % 4 == 3 and not tame:
+                    values = _with_landmarks(values, self.hints[spec.name], spec.dtype)
             feed[spec.name] = np.broadcast_to(values, shape).astype(spec.dtype, order="C")
         return feed
 
@@ -149,6 +152,15 @@ class Seeds:
             return rng.standard_normal(shape, np.float32)
         low, high = {0: (-2, 2), 2: (0, 1), 3: (-1.5, 0.5)}[index % 4]
         return (low + (high - low) * texture(shape, rng)) * (1, 4, 16, 255)[index // 4 % 4]
+
+
+def _with_landmarks(values: Array | float, hint: InputHint, dtype: str) -> Array | float:
+    """Each row ends with the integers that the graph looks for, such as the padding token."""
+    low, high = (0, hint.limit - 1) if hint.limit else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    marks = sorted({mark for mark in hint.landmarks if low <= mark <= high})
+    if isinstance(values, np.ndarray) and values.ndim and 0 < len(marks) < values.shape[-1]:
+        values[..., -len(marks) :] = marks
+    return values
 
 
 def _broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:

@@ -51,8 +51,8 @@ def test_labels_belong_to_the_inputs_where_there_is_no_calibration(data, tmp_pat
     np.save(tmp_path / "labels.npy", np.full(60, 99))
     report = converters.verify(source, source, inputs=inputs, labels=tmp_path / "labels.npy")
     assert report.task.source_accuracy == report.task.converted_accuracy == 0
-    with pytest.raises(converters.Refusal, match="Labels need samples"):
-        converters.verify(source, source, labels=tmp_path / "labels.npy")
+    unused = converters.verify(source, source, labels=tmp_path / "labels.npy")
+    assert any("labels were not used" in note for note in unused.notes)
 
 
 FAINT = """g (float[1,3,12,10] x) => (float[1,6,12,10] y) {

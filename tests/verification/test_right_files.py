@@ -6,6 +6,8 @@ import pytest
 from converters.errors import Refusal
 from converters.verification import selections
 
+RNG = np.random.default_rng(0)
+
 
 def test_indices_stay_in_range_and_masks_hold_zeros_and_ones(verify):
     graph = """g (int64[B,T] ids, int64[B,T] attention_mask) => (float[B,T,4] y) {
@@ -17,9 +19,6 @@ def test_indices_stay_in_range_and_masks_hold_zeros_and_ones(verify):
     assert verify(graph, weights=weights).verdict == "verified"
     late_rows = weights["table"] + (np.arange(900) > 800)[:, None].astype("f")
     assert verify(graph, weights=weights, changed={"table": late_rows}).verdict == "mismatch"
-
-
-RNG = np.random.default_rng(0)
 
 
 def test_a_model_that_needs_positive_values_gets_them(verify):
@@ -40,6 +39,13 @@ def test_the_users_input_is_used_and_also_tried_at_a_second_size(verify, tmp_pat
     report = verify(graph, inputs=tmp_path / "in.npz")
     assert (report.verdict, report.sample_origin, report.samples) == ("verified", "given", 4)
     assert any("x [2, 2, 17]" in note for note in report.notes)
+
+
+def test_a_batch_that_is_called_dynamic_but_built_in_is_found(verify, tmp_path):
+    graph = "g (float[N,6] x) => (float[2,6] y) { r = Reshape(x, shape)  y = Sin(r) }"
+    np.savez(tmp_path / "in.npz", x=RNG.normal(size=(2, 6)).astype("f"))
+    for options in ({}, {"inputs": tmp_path / "in.npz"}):
+        assert verify(graph, weights={"shape": np.int64([2, 6])}, **options).verdict == "verified"
 
 
 def test_inputs_of_the_wrong_shape_are_refused(verify, tmp_path):

@@ -157,6 +157,26 @@ def test_a_file_that_is_right_at_one_size_only_fails(verify):
     assert verify(source, even_only, {"w": (1, 1, 3, 3)}).verdict == "mismatch"
 
 
+def test_a_quantized_file_must_work_at_a_second_size_too(tmp_path):
+    graph = "g (float[N,16] x) => (float[M,64] y) { r = Reshape(x, shape)  y = MatMul(r, w) }"
+    source = onnx_file(tmp_path, graph, name="source.onnx", w=(16, 64), shape=np.int64([-1, 16]))
+    baked = onnx_file(tmp_path, graph, w=(16, 64), shape=np.int64([1, 16]))
+    np.save(tmp_path / "x.npy", RNG.normal(size=(6, 1, 16)).astype("f"))
+    options = {"precision": "dynamic", "inputs": tmp_path / "x.npy"}
+    right = converters.convert(source, "onnx", tmp_path / "out", **options).report
+    assert (right.verdict, right.samples) == ("verified", 6)
+    wrong = converters.convert(baked, "onnx", tmp_path / "out", **options).model
+    report = converters.verify(source, wrong, inputs=tmp_path / "x.npy")
+    assert report.verdict == "mismatch" and "x [2, 16]" in report.reason
+
+
+def test_a_wrong_padding_token_fails(verify):
+    graph = """g (int64[1,8] ids) => (float[1,8] y) {
+        e = Gather(table, ids)  padding = Equal(ids, pad)  y = Where(padding, zero, e) }"""
+    weights = {"table": (30000,), "pad": np.int64(1), "zero": np.float32(0)}
+    assert verify(graph, weights=weights, changed={"pad": np.int64(0)}).verdict == "mismatch"
+
+
 def test_outputs_that_ignore_the_inputs_prove_nothing(verify):
     graph = "g (float[4] x) => (float[4] y) { z = Sub(x, x) \n y = Add(z, w) }"
     report = verify(graph, weights={"w": (4,)})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +35,9 @@ def covering(low: float, high: float, dtype: Any, symmetric: bool) -> Quant:
     if symmetric:
         return per_tensor(max(-low, high) / limits.max, 0, dtype)
     scale = (high - low) / (limits.max - limits.min)
-    return per_tensor(scale, limits.min - round(low / scale), dtype)
+    # A short negative side is where HardSwish and the like go flat, so the grid has to reach it.
+    below = math.ceil(-low / scale - 0.05) if -2 * low < high else round(-low / scale)
+    return per_tensor(scale, limits.min + below, dtype)
 
 
 def fixed_quant(op: str, dtype: Any) -> Quant | None:

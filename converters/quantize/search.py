@@ -18,9 +18,9 @@ from converters.quantize.layers import weight_bytes, work
 
 GOAL_DB = 24.0  # of each output; beyond it, only near ties change a decision
 # The shares of the float model's arithmetic and bytes that may stay in float.
-_WORK_SHARE, _BYTE_SHARE = 0.1, 0.08
+_WORK_SHARE, _BYTE_SHARE = 0.4, 0.08
 _LAST_RESORT_SHARE = 0.6  # of either, for a model that would otherwise be a mismatch
-_BUDGET_DB, _LAYER_DB = 1.0, 0.05  # the gains that are worth the whole budget, and one more layer
+_BUDGET_DB, _LAYER_DB = 2.0, 0.05  # the gains that are worth the whole budget, and one more layer
 _WORTH_DB = 0.5  # the least gain that a trial has to show
 _CONSIDERED = 40  # losses, for each step
 _TRIALS = 4  # for each budget
@@ -85,9 +85,9 @@ def search(variants: Variants, judge: Judge, may_keep: bool = True) -> Findings:
         powers[loss.layer] += loss.power
     found.alone_db = {node: _decibels(power) for node, power in powers.items()}
     if may_keep and not (found.passed and found.final_db >= GOAL_DB):
-        # Speed is worth less the more accuracy is at stake: twice the share for every 6 dB.
-        share = _WORK_SHARE * 2 ** min(max(GOAL_DB - found.all_db, 0) / 6, 2)
-        _approach_goal(found, _order(variants, losses, [], share, _BYTE_SHARE), variants, judge)
+        _approach_goal(
+            found, _order(variants, losses, [], _WORK_SHARE, _BYTE_SHARE), variants, judge
+        )
     if may_keep and not found.passed:
         steps = _order(variants, losses, found.kept, _LAST_RESORT_SHARE, _LAST_RESORT_SHARE)
         _reach_a_pass(found, steps, variants, judge)

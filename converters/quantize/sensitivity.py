@@ -20,7 +20,7 @@ from converters.quantize.probe import observe
 from converters.quantize.scales import Range, constant, span_of
 from converters.quantize.weights import Rounded
 
-_FACTORS = np.float32([2, 1.4, 1, 0.8, 0.64, 0.5, 0.4])  # by which an end of a range may move
+_FACTORS = np.array([2, 1.4, 1, 0.8, 0.64, 0.5, 0.4])  # by which an end of a range may move
 _AS_IT_IS = 2
 _CAUTION = 5.0  # few samples show little of the clipping that others will meet
 _INERTIA = 0.5  # an end moves only for a clear gain
@@ -44,9 +44,10 @@ class TensorNoise:
         axis = 1 if x.ndim >= 4 else x.ndim - 1
         self.rounding += _effect(gradient, np.rint(steps) - steps, axis) * float(step) ** 2
         for side, end in enumerate(span_of(self.grid)):
-            beyond = x > end * _FACTORS[-1] if side else x < end * _FACTORS[-1]
+            ends = (end * _FACTORS).astype(np.float32)
+            beyond = x > ends[-1] if side else x < ends[-1]
             if (places := np.flatnonzero(beyond)).size:
-                excess = np.abs(x.take(places)) - abs(end) * _FACTORS[:, None]
+                excess = np.abs(x.take(places)) - np.abs(ends)[:, None]
                 moved = np.maximum(excess, 0) @ gradient.take(places)
                 self.clipping[side] += np.square(np.nan_to_num(moved), dtype=np.float64)
 

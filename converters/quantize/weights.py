@@ -19,7 +19,7 @@ from converters.quantize.scales import add_node, constant
 _BLOCK = 600  # the most inputs whose errors are traded against each other
 _GROUP = 32  # the 4-bit weights that share a scale
 _BATCH = 32  # the inputs rounded between two matrix products
-_PATCHES_FOR_EACH, _FEWEST_PATCHES = 12, 2000  # for each input of a block, and in all
+_PATCHES_FOR_EACH, _FEWEST_PATCHES = 12, 4000  # for each input of a block, and in all
 _PATCHES_AT_ONCE = 512
 # The factors by which a scale may shrink, for each reason.
 _FEW_LEVELS = np.linspace(1, 0.5, 6, dtype=np.float32)

@@ -9,6 +9,7 @@ from benchmarks.litert_files import run_our_file
 from converters.hub import Hub
 from converters.lowering import lower
 from converters.quantize import masks, probe
+from converters.quantize.scales import covering, span_of
 from tests.compiler.harness import run_onnx, seeded
 from tests.quantize.helpers import SAME, convert, normal, operators, scales, typed_operators
 from tests.support import onnx_model
@@ -168,3 +169,9 @@ def test_an_attention_mask_stays_out_of_the_ranges(tmp_path, mask, integer_only)
     assert result.verdict == "verified" and result.report.sqnr_db > 22
     assert max(scale for _, _, out in operators(result) for scale in scales(out[0])) < 0.3
     assert typed_operators(result)["SOFTMAX int8"] or not integer_only
+
+
+@pytest.mark.parametrize("high", [7, 20, 99.97, 200])
+def test_a_grid_reaches_the_point_where_hardswish_goes_flat(high):
+    low, top = span_of(covering(-3, high, np.int8, symmetric=False))
+    assert low < -3 + 0.05 * high / 250 and top > 0.99 * high

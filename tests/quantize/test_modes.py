@@ -211,3 +211,43 @@ def test_typed_fp16_is_safe_where_every_op_really_rounds(tmp_path):
     for feed in (seeded(source), {"x": np.zeros((1, 5, 32), "f")}):
         (found,), (wanted,) = ReferenceEvaluator(half).run(None, feed), run_onnx(source, feed)
         np.testing.assert_allclose(found, wanted, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("body", "fast", "pure"),
+    [
+        ("b = HardSwish(a)", "MUL int8", "HARD_SWISH int8"),
+        ("b = PRelu(a, slope)", "PRELU float32", "PRELU int8"),
+        ("b = MatMul(a, a)", "BATCH_MATMUL float32", "BATCH_MATMUL int8"),
+        (
+            "b = Conv <group = 8, pads = [3, 3, 3, 3]> (a, wide)",
+            "DEPTHWISE_CONV_2D float32",
+            "DEPTHWISE_CONV_2D int8",
+        ),
+    ],
+)
+def test_slow_integer_kernels_are_for_accelerators_only(tmp_path, body, fast, pure):
+    text = (
+        f"g (float[1,4,12,12] x) => (float[1,5,12,12] y) {{ a = Conv(x, w) {body} y = Conv(b, v) }}"
+    )
+    model = onnx_model(text, w=(8, 4, 1, 1), v=(5, 8, 1, 1), slope=(8, 1, 1), wide=(8, 1, 7, 7))
+    default, integer = (
+        convert(tmp_path / str(only), model, integer_only=only) for only in (False, True)
+    )
+    assert default.verdict == "verified" and default.report.sqnr_db > 25
+    assert typed_operators(default)["CONV_2D int8"] == 2 and typed_operators(default)[fast]
+    assert typed_operators(integer)[pure] and not typed_operators(default)[pure]
+
+
+@pytest.mark.parametrize("target", ["litert", "onnx", "openvino"])
+def test_sensitive_matrix_products_keep_int8_weights(tmp_path, target):
+    text = """g (float[8,160] x) => (float[8,160] y) {
+        [up] a = MatMul(x, w1)
+        b = Elu(a)
+        [down] y = MatMul(b, w2)
+    }"""
+    w1, w2 = normal(1, 160, 160, std=0.1), normal(2, 160, 160)
+    w1[:, 5], w2[5] = w1[:, 5] * 60, w2[5] / 60
+    report = convert(tmp_path, onnx_model(text, w1=w1, w2=w2), target).report
+    kept = {row["node"]: row["extra_bytes"] for row in report.details["quantization"]["kept"]}
+    assert report.verdict == "verified" and "down" in kept and not any(kept.values())

@@ -18,7 +18,7 @@ from converters.quantize import Rules
 if TYPE_CHECKING:
     from converters.conversion import Conversion
 
-RULES = Rules(activations="uint8", half="typed")
+RULES = Rules(activations="uint8", hybrid=True, half="typed")
 
 Fit = Callable[[Hub], Hub]  # suits a model to its target, or raises Unsupported
 

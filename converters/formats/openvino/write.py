@@ -25,7 +25,7 @@ from converters.quantize import Rules
 if TYPE_CHECKING:
     from converters.conversion import Conversion
 
-RULES = Rules(placement="inputs", activations="uint8", integer_bias=False)
+RULES = Rules(placement="inputs", activations="uint8", integer_bias=False, hybrid=True)
 
 Converted = tuple[ov.Model, Provenance]
 

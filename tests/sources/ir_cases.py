@@ -379,5 +379,39 @@ def quantization():
         yield "FakeQuantize", 1, [IMAGE, *(np.asarray(r, "f") for r in ranges)], {"levels": levels}
 
 
-_FAMILIES = (elementwise, windows, resampling, reductions, products, movement, indexing)
+def signals():
+    for op in ("DFT", "IDFT", "IRDFT"):
+        yield op, 9, [(2, 6, 5, 2), [-1]], {}
+        yield op, 9, [(2, 6, 5, 2), [2, 1], [4, 8]], {}
+    yield "RDFT", 9, [(2, 6, 5), [-1]], {}
+    yield "RDFT", 9, [(2, 6, 5), [2, 1], [4, 6]], {}
+    for shape, turned in (((2, 40), True), ((40,), False)):
+        yield "STFT", 15, [shape, weights(11), 16, 5], {"transpose_frames": turned}
+
+
+def colours():
+    def plane(*shape):
+        return uniform(0, 255, 2, *shape)
+
+    for colour in ("RGB", "BGR"):
+        yield f"NV12to{colour}", 8, [plane(6, 10, 1)], {}
+        yield f"NV12to{colour}", 8, [plane(4, 10, 1), plane(2, 5, 2)], {}
+        yield f"I420to{colour}", 8, [plane(6, 10, 1)], {}
+        yield f"I420to{colour}", 8, [plane(4, 10, 1), plane(2, 5, 1), plane(2, 5, 1)], {}
+
+
+def searches():
+    values, edges = fed([[-2, -1, 0, 0.5, 3]] * 2, "f"), floats(-1, 0, 1)
+    for right in (True, False):
+        yield "Bucketize", 3, [values, edges], {"with_right_bound": right, "output_type": "i32"}
+        yield "SearchSorted", 15, [edges, values], {"right_mode": right}
+    yield "SearchSorted", 15, [np.stack([edges, edges + 1]), values], {"right_mode": False}
+    window = {"strides": [2, 1], "dilations": [1, 1], "pads_begin": [1, 0], "pads_end": [1, 0]}
+    yield "Col2Im", 15, [(2, 12, 18), [6, 7], [3, 2]], window
+
+
+_FAMILIES = (
+    *(elementwise, windows, resampling, reductions, products, movement, indexing),
+    *(signals, colours, searches),
+)
 CASES = [case for family in (*_FAMILIES, detection, recurrent, quantization) for case in family()]

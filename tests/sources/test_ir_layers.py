@@ -18,6 +18,7 @@ from tests.sources.ir_support import assert_read_right, layer, one_layer, ops_of
 SIZE_FREE = {
     *("Convolution", "GroupConvolution", "Pad", "SpaceToDepth", "DepthToSpace", "ShuffleChannels"),
     *("SpaceToBatch", "BatchToSpace", "Roll", "StridedSlice", "Split", "TopK", "MVN", "ShapeOf"),
+    *("AdaptiveAvgPool", "STFT"),
 }
 DYNAMIC = [case for case in CASES if case[0] in SIZE_FREE and "same" not in str(case[3])]
 
@@ -226,11 +227,11 @@ def test_every_unreadable_layer_is_named_and_a_cut_avoids_them(tmp_path):
     x = parameter("x", (3, 3))
     hidden = ops.relu(x, name="hidden")
     inverse = layer("Inverse", 14, hidden, adjoint=False)
-    bucket = layer("Bucketize", 3, inverse, np.float32([0, 1]), output_type="i32")
-    file = save(ov.Model([bucket], [x]), tmp_path)
+    again = layer("Inverse", 14, inverse, adjoint=True)
+    file = save(ov.Model([again], [x]), tmp_path)
     with pytest.raises(Refusal) as refused:
         registry.get("openvino").read(file, Options())
-    assert [blocker.op for blocker in refused.value.blockers] == ["Inverse", "Bucketize"]
+    assert [blocker.op for blocker in refused.value.blockers] == ["Inverse", "Inverse"]
     cut = Options(cut_outputs=list(refused.value.blockers[0].cut_at))
     assert ops_of(assert_read_right(file, seeded(x=(3, 3)), cut)) == ["Relu"]
 

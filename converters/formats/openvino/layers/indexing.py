@@ -150,6 +150,18 @@ def one_hot(
     return g.Where(g.Equal(g.Unsqueeze(places, [axis]), classes), on, off)
 
 
+def search_sorted(g: Draft, edges: Tensor, x: Tensor, *, right_mode: bool) -> Tensor:
+    """How many edges lie before each value."""
+    rows = g.Unsqueeze(edges, [-2]) if edges.rank > 1 else edges
+    before = g.op("LessOrEqual" if right_mode else "Less", rows, g.Unsqueeze(x, [-1]))
+    return g.ReduceSum(g.cast(before, np.int32), [-1], keepdims=0)
+
+
+def bucketize(g: Draft, x: Tensor, edges: Tensor, *, with_right_bound: bool) -> Tensor:
+    dtype = np.dtype(np.float32 if "f" in (x.dtype.kind, edges.dtype.kind) else np.int64)
+    return search_sorted(g, g.cast(edges, dtype), g.cast(x, dtype), right_mode=not with_right_bound)
+
+
 LAYERS: dict[str, Handler] = {
     "Slice": slice_,
     "StridedSlice": strided_slice,
@@ -162,4 +174,6 @@ LAYERS: dict[str, Handler] = {
     "TopK": top_k,
     "NonZero": lambda g, x: g.NonZero(x),
     "OneHot": one_hot,
+    "SearchSorted": search_sorted,
+    "Bucketize": bucketize,
 }

@@ -59,8 +59,13 @@ def interpolate(
     source = g.cast(g.Pad(x, begin + end) if any(begin + end) else x, np.float32)
     if by_scale:
         scales = _scales(target, axes, sizes) if target.is_const else target
-        return g.Resize(source, None, scales, axes=None if target.is_const else axes, **attrs)
-    return g.Resize(source, None, None, g.vector(target), axes=axes, **attrs)
+        y = g.Resize(source, None, scales, axes=None if target.is_const else axes, **attrs)
+    else:
+        y = g.Resize(source, None, None, g.vector(target), axes=axes, **attrs)
+    if x.dtype.kind == "f":
+        return y
+    limits = np.iinfo(x.dtype)
+    return g.Clip(g.Round(y), float(limits.min), float(limits.max))
 
 
 def _nearest(

@@ -142,14 +142,17 @@ def pool(
 def adaptive_average_pool(g: Draft, x: Tensor, sizes: Tensor) -> Tensor:
     if set(sizes.ints()) == {1}:
         return g.GlobalAveragePool(x)
-    if window := _even_windows(x, sizes):
+    if None not in x.shape[2:] and (window := _even_windows(x, sizes)):
         return g.AveragePool(x, kernel_shape=window, strides=window)
-    rank = x.rank
-    for size, count in zip(x.sizes(2), sizes.ints(), strict=True):
-        at, cell = np.arange(size)[:, None], np.arange(count)
-        inside = (at >= cell * size // count) & (at < -(-(cell + 1) * size // count))
-        x = g.MatMul(g.transpose(x, moved(rank, [2], rank)), inside / inside.sum(0))
-    return x
+    y = x
+    for axis, count in enumerate(sizes.ints(), 2):
+        size, cell = g.size(x, axis), np.arange(count)
+        at = g.Unsqueeze(g.Range(np.int64(0), g.scalar(size), np.int64(1)), [1])
+        started = g.Less(g.Mul(size, cell), g.Mul(g.Add(at, 1), count))
+        inside = g.cast(g.And(started, g.Less(g.Mul(at, count), g.Mul(size, cell + 1))), x.dtype)
+        shares = g.Div(inside, g.ReduceSum(inside, [0]))
+        y = g.MatMul(g.transpose(y, moved(x.rank, [2], x.rank)), shares)
+    return y
 
 
 def adaptive_max_pool(g: Draft, x: Tensor, sizes: Tensor, *, layer: Layer) -> Tensor:
@@ -183,6 +186,23 @@ def extract_image_patches(
     return g.Concat(*taps, axis=1)
 
 
+def col2im(
+    g: Draft,
+    x: Tensor,
+    image: Tensor,
+    kernel: Tensor,
+    *,
+    strides: Ints,
+    dilations: Ints,
+    pads_begin: Ints,
+    pads_end: Ints,
+) -> Tensor:
+    window = {"strides": strides, "dilations": dilations, "pads": pads_begin + pads_end}
+    batch = x if x.rank == 3 else g.Unsqueeze(x, [0])
+    y = g.Col2Im(batch, g.vector(image), g.vector(kernel), **window)
+    return y if x.rank == 3 else g.Squeeze(y, [0])
+
+
 LAYERS: dict[str, Handler] = {
     "Convolution": convolution,
     "GroupConvolution": convolution,
@@ -193,4 +213,5 @@ LAYERS: dict[str, Handler] = {
     "AdaptiveAvgPool": adaptive_average_pool,
     "AdaptiveMaxPool": adaptive_max_pool,
     "ExtractImagePatches": extract_image_patches,
+    "Col2Im": col2im,
 }

@@ -212,3 +212,9 @@ def test_a_signed_quantized_source_gets_integer_kernels_and_tells_its_scales(tmp
     settings.optimized_model_filepath = str(tmp_path / "fused.onnx")
     onnxruntime.InferenceSession(result.model, settings)
     assert "QLinearConv" in {node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node}
+
+
+def test_an_attribute_value_that_the_opset_lacks_is_not_written(tmp_path):
+    text = 'g (float[2,5] x) => (float[2,8] y) { y = Pad<mode="wrap">(x, pads) }'
+    source = onnx_file(tmp_path, text, 19, pads=np.array([0, 1, 0, 2]))
+    assert b"wrap" not in write_and_compare(source, "onnx", opset=17).model.read_bytes()

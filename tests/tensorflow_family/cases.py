@@ -245,6 +245,17 @@ CASES = {
         },
         refused=H5,
     ),
+    "mask_of_two_numbers": Case(
+        "m = Less(x, zero)  y = Where(m, zero, low)",
+        weights={"zero": np.float32(0), "low": np.float32(-9)},
+        refused=H5,
+    ),
+    "embedding_of_bytes": Case(
+        "g = Gather(table, x)  y = DequantizeLinear(g, s)",
+        "int64[N,H] x",
+        {"table": np.arange(200, 245, dtype=np.uint8).reshape(9, 5), "s": np.float32(0.5)},
+        refused=H5,
+    ),
     "non_zero": Case("r = Relu(x)  y = NonZero(r)", refused=KERAS, result="int64"),
     "nms": Case(
         "t = Transpose<perm=[0,2,1]>(x)  y = NonMaxSuppression(x, t, k, iou, low)",

@@ -168,6 +168,12 @@ def test_keras_fixes_the_batch_only_where_it_must(tmp_path):
     assert_same(load("keras", written.model.path).run({"x": normal(1, 3)}), {"y": normal(1, 3) * 4})
 
 
+def test_keras_fixes_the_sizes_that_a_dense_layer_is_built_from(tmp_path):
+    source = onnx_file(tmp_path, "g (float[2,K] x) => (float[] y) { y = MatMul(x, w) }", w=(5, 3))
+    with pytest.raises(Refusal, match="--shape x=2,K"):
+        write(source, "keras", tmp_path / "out")
+
+
 def test_keras_holds_a_constant_output(tmp_path):
     source = onnx_file(
         tmp_path,

@@ -84,12 +84,36 @@ def _numeric(op: Callable[..., Var], *operands: str) -> Callable[..., Var]:
     return build
 
 
+_take = _numeric(mb.gather, "x", "indices")
+
+
 def _reduction(name: str) -> Callable[..., Var]:
     reduce = _numeric(getattr(mb, name), "x")
     return lambda node, x, **axes: reduce(node, x, keep_dims=True, **axes)
 
 
-def _expand(node: Node, x: Var, shape: Var) -> Var:
+def _select(node: Node, condition: Var, a: Var, b: Var) -> Var:
+    """MIL takes the result's shape from the two choices alone."""
+    if np.broadcast_shapes(a.shape, b.shape) != node.output.static_shape:
+        a, b = _expand(node, a), _expand(node, b)
+    return mb.select(cond=condition, a=a, b=b)
+
+
+def _gather(node: Node, x: Var, indices: Any, *, axis: int) -> Var:
+    table = node.inputs[0].const
+    if table is None or table.dtype not in (np.int8, np.uint8):
+        return _take(node, x, indices, axis=axis)
+    # A quantized embedding stays 8-bit, in the weights file. As int32 it would be in the program.
+    steps = mb.constexpr_affine_dequantize(
+        quantized_data=np.ascontiguousarray(table),
+        scale=np.float32(1),
+        zero_point=table.dtype.type(0),
+        axis=0,
+    )
+    return cast(mb.gather(x=steps, indices=indices, axis=axis), node.output.dtype)
+
+
+def _expand(node: Node, x: Var, shape: Var | None = None) -> Var:
     sizes = node.output.static_shape
     before = (1,) * (len(sizes) - x.rank) + x.shape
     repeats = [after // size for after, size in zip(sizes, before, strict=True)]
@@ -101,7 +125,7 @@ def _slice(node: Node, x: Var, starts: Var, ends: Var, *, axes: Any, steps: Any)
         for index, (axis, step) in enumerate(zip(axes, steps, strict=True)):
             offsets = np.arange(node.output.static_shape[axis], dtype=np.int32) * step
             start = mb.gather(x=starts, indices=[index], axis=0)
-            x = TABLE["Gather"](node, x, mb.add(x=start, y=offsets), axis=axis)
+            x = _take(node, x, mb.add(x=start, y=offsets), axis=axis)
         return x
     begin, end, stride = [0] * x.rank, list(x.shape), [1] * x.rank
     for axis, *bounds in zip(axes, starts.val, ends.val, steps, strict=True):
@@ -116,7 +140,7 @@ def _pad(node: Node, x: Var, *, pads: Any, mode: str, value: float) -> Var:
     for axis, pad in enumerate(pads):
         if any(pad) and mode == "reflect":
             indices = np.pad(np.arange(x.shape[axis], dtype=np.int32), pad, "reflect")
-            x = TABLE["Gather"](node, x, indices, axis=axis)
+            x = _take(node, x, indices, axis=axis)
         elif any(pad):
             dtype = held_as(node.output.dtype)
             shapes = ([*x.shape[:axis], n, *x.shape[axis + 1 :]] for n in pad)
@@ -268,7 +292,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Div": _div,
     "Mod": lambda node, a, b: mb.sub(x=a, y=mb.mul(x=mb.floor_div(x=a, y=b), y=b)),
     "PRelu": _prelu,
-    "Where": lambda node, condition, a, b: mb.select(cond=condition, a=a, b=b),
+    "Where": _select,
     "Softmax": lambda node, x, axis: mb.softmax(x=x, axis=axis),
     "LogSoftmax": lambda node, x, axis: mb.sub(
         x=x, y=mb.reduce_log_sum_exp(x=x, axes=[axis], keep_dims=True)
@@ -284,7 +308,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Split": lambda node, x, axis, sizes: mb.split(x=x, split_sizes=sizes, axis=axis),
     "Slice": _slice,
     "Pad": _pad,
-    "Gather": _numeric(mb.gather, "x", "indices"),
+    "Gather": _gather,
     "GatherND": _numeric(mb.gather_nd, "x", "indices"),
     "ScatterND": _scatter,
     "Random": _random,

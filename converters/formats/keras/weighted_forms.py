@@ -26,6 +26,8 @@ def _product(k: ModelWriter, kind: str, node: Node, w: Value, **config: Any) -> 
     weights = [value.const for value in (w, *node.inputs[2:])]
     if any(array is None for array in weights):
         raise Unsupported("its weights are computed, and a Keras layer holds its own")
+    if not isinstance(node.inputs[0].shape[-1], int):
+        raise Unsupported(DYNAMIC)
     bounds = node.attrs.get("clip")
     activation = BUILT_IN_ACTIVATIONS.get(bounds) if bounds else None
     config |= {"use_bias": len(weights) == 2, "activation": activation}

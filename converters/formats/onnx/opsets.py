@@ -21,6 +21,12 @@ from converters.hub import Hub
 _OLDEST_RULES = 11
 # From these versions on, the op means something else although its attributes look the same.
 _CHANGED_MEANING = {"RoiAlign": 16, "GridSample": 20, "DFT": 20, "GroupNormalization": 21}
+# The versions that brought new values of an attribute. ONNX's checker does not know them.
+_NEWER_VALUES = {
+    ("Pad", b"wrap"): 19,
+    ("Resize", b"half_pixel_symmetric"): 19,
+    **dict.fromkeys(itertools.product(("ScatterND", "ScatterElements"), (b"max", b"min")), 18),
+}
 
 
 def convert(hub: Hub, opset: int) -> Hub:
@@ -88,6 +94,9 @@ class _Downgrade:
                 attr.default_value
             ):
                 attrs.pop(name)
+        for value in attrs.values():
+            if isinstance(value, bytes) and self.opset < _NEWER_VALUES.get((op, value), 0):
+                raise Unsupported(f"its {op} has no {value.decode()!r}")
         since, rule = _RULES.get(op, (0, None))
         if rule and self.opset < since:
             rule(self, node, *node.input, **attrs)

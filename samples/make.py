@@ -108,7 +108,7 @@ def make_regions(folder: Path) -> dict[str, Any]:
     _save(folder, proto, pictures.masked_scenes(48, 2)[0], classes)
     return {
         "title": "Shape segmenter",
-        "summary": "Gives each pixel a class. Its decoder enlarges with bilinear resizes.",
+        "summary": "Gives each pixel a class: circle, square, triangle or background.",
         "options": {"preset": "unit"},
     }
 

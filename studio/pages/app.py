@@ -7,11 +7,12 @@ from studio.pages import account, admin, compare, jobs, model, models, session, 
 from studio.pages.convert import page as setup
 from studio.pages.convert import start
 from studio.pages.result import page as result
-from studio.pages.widgets import markup
+from studio.pages.widgets import components, markup
 
 
 def main() -> None:
     theme.apply()
+    components.mend_history()
     try:
         desk = session.desk()
     except SignInNeeded as ended:

@@ -14,6 +14,7 @@ from studio.service import Desk, current_desk
 from studio.service.views import Job
 
 PAGES = "pages"
+TAB = "tab"
 FAREWELL = "farewell"  # why this tab signed itself out
 POLL_SECONDS = 0.3
 
@@ -25,6 +26,7 @@ def desk() -> Desk:
 
 def go(page: str, **query: str) -> NoReturn:
     arrive(page)
+    st.session_state.pop(TAB, None)  # Streamlit would open the next result on the last one's tab
     st.switch_page(st.session_state[PAGES][page], query_params=query)
 
 

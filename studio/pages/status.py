@@ -21,6 +21,7 @@ _STAGES = {
     "calibrate": "Calibrating",
     "quantize": "Quantizing",
     "write": "Writing the file",
+    "compile": "Compiling",
     "verify": "Verifying",
     "layers": "Comparing layers",
 }

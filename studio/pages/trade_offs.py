@@ -16,10 +16,6 @@ from studio.pages.wording import option_title, without_flags
 from studio.service.views import Job
 
 NUMBERS = ("Size", "Latency", "Signal to noise", "Agreement")
-LOGARITHMIC: charts.Spec = {
-    "scale": {"type": "log", "padding": 45, "nice": False},
-    "axis": {"format": ".3~g", "tickCount": 5, "grid": False, "domain": True},
-}
 BEST, WORTHY, BEATEN = "Best trade-off", "Also worth a look", "Beaten by another"
 UNSOUND = "Not verified"
 PALETTE = {BEST: theme.GOOD, WORTHY: theme.SOURCE, BEATEN: theme.MUTED, UNSOUND: theme.FAULT}
@@ -111,8 +107,8 @@ def _plot(data: list[dict[str, Any]]) -> None:
     shade = {"field": "Decibels", "type": "quantitative", "scale": {"range": [60, 520]}}
     spec = {
         "encoding": {
-            "x": charts.quantity("Megabytes", "Size, MB", **LOGARITHMIC),
-            "y": charts.quantity("Milliseconds", "Latency, ms", **LOGARITHMIC),
+            "x": _axis(data, "Megabytes", "Size, MB"),
+            "y": _axis(data, "Milliseconds", "Latency, ms"),
             "color": colour,
             "tooltip": charts.tooltip(["Result"], ["Megabytes", "Milliseconds", "Decibels"]),
         },
@@ -138,6 +134,15 @@ def _plot(data: list[dict[str, Any]]) -> None:
         ],
     }
     charts.draw(data, spec, "Size, latency and fidelity of each result", 380)
+
+
+def _axis(points: list[dict[str, Any]], field: str, title: str) -> charts.Spec:
+    """Logarithmic, with its own ticks: Vega's are too few within one power of ten."""
+    values = [point[field] for point in points]
+    ticks = sorted({float(f"{tick:.2g}") for tick in np.geomspace(min(values), max(values), 5)})
+    axis = {"format": ".3~r", "values": ticks, "domain": True}
+    scale = {"type": "log", "padding": 45, "nice": False}
+    return charts.quantity(field, title, scale=scale, axis=axis)
 
 
 def _stack_labels(points: list[dict[str, Any]]) -> None:

@@ -61,3 +61,14 @@ def test_a_late_redraw_of_the_last_page_does_not_blank_the_next(tab, convert_sam
     row.evaluate(f"row => {{ ({STALL})(); row.click(); }}")
     tab.has_verdict("Verified").sees("Differing pixels")
     assert tab.page.url.endswith(f"/result?job={job['id']}")
+
+
+def test_back_and_forward_retrace_the_pages(tab):
+    tab.go("Jobs").go("Convert").press("Face upscaler").click("Convert").has_verdict("Verified")
+    tab.click("All results").sees("Try all precisions")
+    for landmark in ("PSNR", "Where should it run?", "Drop a model here", "Conversions go on"):
+        tab.page.go_back()
+        tab.sees(landmark).settle()
+    for landmark in ("Drop a model here", "Where should it run?", "PSNR"):
+        tab.page.go_forward()
+        tab.sees(landmark).settle()

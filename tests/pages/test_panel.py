@@ -174,6 +174,9 @@ def test_speed_graph_and_what_to_take_away(tab, detector, tmp_path):
     command = [sys.executable, "use.py", picture_of("shapes", tmp_path)]
     assert "detections" in subprocess.check_output(command, cwd=tmp_path, text=True)
 
+    tab.click("All results").row("LiteRT int8").click()
+    tab.sees("Lowest score")  # a result opens on Outputs, whichever tab was open before
+
 
 def test_try_all_precisions_fills_the_table_and_any_two_can_be_compared(tab, convert_sample):
     tab.open(f"/model?model={convert_sample('digits')['model']}").click("Try all precisions")

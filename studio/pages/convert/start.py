@@ -43,6 +43,19 @@ def show() -> None:
         markup.section("Or go on with an earlier model")
         if model := models.choose(recent, "/setup?model=", "recent-models"):
             session.go("setup", model=model)
+    _preload_widgets()
+
+
+def _preload_widgets() -> None:
+    """The browser fetches a widget's code at its first use. Hidden ones do so while it is idle."""
+    with st.container(key="preloaded"):
+        st.button("Preloaded")
+        st.link_button("Preloaded", "/")
+        st.selectbox("Preloaded", [])
+        st.number_input("Preloaded")
+        st.segmented_control("Preloaded", ["Preloaded"])
+        st.tabs(["Preloaded"])
+        st.expander("Preloaded")
 
 
 @cache

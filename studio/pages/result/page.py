@@ -38,7 +38,7 @@ def show() -> None:
     }
     runs = bool(report.converted and report.converted.runtime)
     tabs = st.tabs(
-        list(panels), default="Outputs" if runs else "Details", key="tab", bind="query-params"
+        list(panels), default="Outputs" if runs else "Details", key=session.TAB, bind="query-params"
     )
     for tab, panel in zip(tabs, panels.values(), strict=True):
         if tab.open:

@@ -1,7 +1,5 @@
 """A job that has no result: waiting, running, failed or cancelled."""
 
-from typing import Literal
-
 import streamlit as st
 
 from studio.pages import session, status
@@ -39,9 +37,7 @@ def show(job: Job) -> None:
 def log(job: Job) -> None:
     if lines := session.desk().jobs.log(job.id).splitlines()[-LOG_LINES:]:
         markup.section("Log")
-        height: int | Literal["content"] = 300 if len(lines) > 12 else "content"
-        with st.container(height=height, border=False, autoscroll=True, key="log"):
-            st.code("\n".join(lines), None, wrap_lines=True)
+        st.html(markup.parts.log("\n".join(lines)))
 
 
 def _unfinished(job: Job) -> None:

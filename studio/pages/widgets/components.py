@@ -20,6 +20,7 @@ _uploader = st.components.v2.component(
     "uploader", html=_asset("uploader.html"), css=_asset("uploader.css"), js=_asset("uploader.js")
 )
 _ticker = st.components.v2.component("ticker", js=_asset("ticker.js"))
+_history = st.components.v2.component("history", js=_asset("history.js"))
 _download = st.components.v2.component("download", js=_asset("download.js"))
 
 
@@ -61,3 +62,8 @@ def download(url: str, name: str = "") -> None:
 def ticker(seconds: float, key: str) -> None:
     """Run the fragment that this stands in again, at this interval."""
     _ticker(data={"seconds": seconds}, key=f"ticker-{key}", on_tick_change=lambda: None)
+
+
+def mend_history() -> None:
+    """Make the browser's Back button return to the page before."""
+    _history(key="history")

@@ -197,9 +197,8 @@ def dynamic_quantize(b: Lowering, x: Value) -> tuple[Value, Value, Value]:
     low = b.Min(b.call("ReduceMin", x, keepdims=0), 0)
     span = b.Sub(b.Max(b.call("ReduceMax", x, keepdims=0), 0), low)
     scale = b.Where(b.Equal(span, 0), 1, b.Div(span, 255))
-    zero = b.Cast(
-        b.Round(b.Clip(b.Div(b.Neg(low), scale), min=0.0, max=255.0)), to=np.dtype("uint8")
-    )
+    steps = b.Clip(b.Round(b.Div(b.Neg(low), scale)), min=0.0, max=255.0)
+    zero = b.Cast(steps, to=np.dtype("uint8"))
     return quantize(b, x, scale, zero), scale, zero
 
 

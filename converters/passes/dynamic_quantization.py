@@ -12,11 +12,34 @@ import itertools
 import numpy as np
 
 from converters.core.graph import Graph, Node, Value
+from converters.core.ops import INT32
 from converters.core.rewrite import Rewriter, rewrite
 
 
 def recognise_dynamic_quantization(graph: Graph) -> bool:
-    return rewrite(graph, {"Mul": _rescaled_product})
+    changed = rewrite(graph, {"Mul": _rescaled_product})
+    return rewrite(graph, {"Cast": _stay_float}) or changed
+
+
+def _stay_float(b: Rewriter, node: Node) -> Value | None:
+    """Around a convolution the rounding stays, but its whole numbers need no integer type."""
+    narrow = node.inputs[0].made_by("Cast")
+    if not narrow or narrow.output.dtype.kind not in "iu":
+        return None
+    x, limits = narrow.inputs[0], np.iinfo(narrow.output.dtype)
+    clip = x.made_by("Clip")
+    fits = clip and limits.min <= clip.attrs["min"] and clip.attrs["max"] <= limits.max
+    is_sum = limits.dtype == INT32 and _behind(x, "Round", "Conv")
+    return x if x.dtype == node.output.dtype and (fits or is_sum) and _is_whole(x) else None
+
+
+def _is_whole(x: Value, depth: int = 6) -> bool:
+    if not depth or not (node := x.made_by("Round", "Reshape", "Add", "Clip")):
+        return False
+    if node.op == "Clip" and (node.attrs["min"] % 1 or node.attrs["max"] % 1):
+        return False
+    operands = node.inputs[: {"Round": 0, "Add": 2}.get(node.op, 1)]
+    return all(_is_whole(operand, depth - 1) for operand in operands)
 
 
 def _behind(x: Value, *path: str) -> Node | None:

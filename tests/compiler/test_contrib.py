@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from converters.formats.litert.profiles.operators import read_operators
 from tests.compiler.harness import check, operators
 from tests.support import onnx_model
 
@@ -51,6 +52,21 @@ def test_dynamic_quantization_becomes_one_operator(tmp_path):
         real = Cast<to=1>(sums) both = Mul(scale, step) y = Mul(real, both) }"""
     result = check(tmp_path, onnx_model(text, **WEIGHTS), tolerance=1e-2)
     assert operators(result.model) == {"FULLY_CONNECTED": 1}
+
+
+def test_a_dynamically_quantized_convolution_stays_in_xnnpack(tmp_path):
+    text = """g (float[1,3,5,6] x) => (float[] y) {
+        q, scale, zero = DynamicQuantizeLinear(x) sums = ConvInteger(q, w, zero, middle)
+        real = Cast<to=1>(sums) y = Mul(real, scale) }"""
+    model = onnx_model(text, w=RNG.integers(0, 256, (4, 3, 2, 2), np.uint8), middle=np.uint8(120))
+    found = read_operators(check(tmp_path, model).model)
+    assert {tensor.dtype for op in found for tensor in op.inputs} <= {
+        "float32",
+        "int8",
+        "int32",
+        "bool",
+    }
+    assert "CAST" not in {op.name for op in found}
 
 
 @pytest.mark.parametrize("attrs", ["interleaved=1", "rotary_embedding_dim=4, num_heads=1"])

@@ -39,6 +39,14 @@ def test_nothing_is_selected(tmp_path, body):
     check(tmp_path, onnx_model(text, **CONSTANTS), {"keep": [1, 0, 1]}, {"keep": [0, 0, 0]})
 
 
+def test_nothing_is_selected_in_the_float_part_of_a_quantized_model(tmp_path):
+    text = """g (float[3,4] x, bool[3] keep) => (float[A,B] y) {
+        q = QuantizeLinear(x, step) d = DequantizeLinear(q, step)
+        k = Compress<axis=0>(d, keep) y = Softmax<axis=0>(k) }"""
+    model = onnx_model(text, step=np.float32(0.125))
+    check(tmp_path, model, {"keep": [1, 0, 1]}, {"keep": [0, 0, 0]})
+
+
 def test_scalings_before_a_step_keep_their_rounding(tmp_path):
     model = onnx_model(
         """g (float[N] i) => (float[N] low, float[N] high) {

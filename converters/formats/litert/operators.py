@@ -6,6 +6,7 @@ attributes are the fields of the operator's options table.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -215,6 +216,9 @@ def _quantize(b: Builder, node: Node) -> None:
 
 def _dequantize(b: Builder, node: Node) -> Value | None:
     x, quant = node.inputs[0], node.attrs["quant"]
+    if x.const is not None and x.dtype == np.uint8 and not quant.bits:  # XNNPACK widens only int8
+        x = b.const((x.const ^ 128).view(np.int8))
+        quant = dataclasses.replace(quant, zero_point=(quant.zero_point ^ 128).view(np.int8))
     if x.quant or (x.const is not None and x.dtype.itemsize == 1):
         stored = x if x.const is None else Value(x.dtype, x.shape, x.const, quant=quant)
         return become(node, "DEQUANTIZE", [stored])

@@ -62,7 +62,7 @@ def compile_graph(
         if not is_float:
             graph = quantized.after_layout(graph, job)
         if job.options.profile == "cpu" and job.options.target != "edgetpu":
-            xnnpack.pad_pools(graph)
+            xnnpack.finish(graph)
         finish(graph, max_rank)
     except Unsupported as error:
         raise Refusal(f"LiteRT cannot run this model: {error}.") from error

@@ -30,6 +30,7 @@ _MAX_FILLING = 1 << 14  # elements of padding that are worth storing in the file
 _HUGE = 1e6
 _TAMING = frozenset(
     {"Conv", "ConvTranspose", "Linear", "MatMul", "Sigmoid", "Tanh", "Softmax", "Sin", "Cos"}
+    | {"DequantizeLinear"}
 )
 
 
@@ -40,7 +41,6 @@ def before_layout(graph: Graph) -> None:
 
 def after_layout(graph: Graph) -> None:
     expand_ops(graph, ["LogSoftmax"])
-    _guard(graph)
     convolve_before_enlarging(graph)
     attend_head_by_head(graph)
     widened: dict[str, Rule] = dict.fromkeys(("Add", "Sub", "Mul", "Div"), _widen_rows)
@@ -50,8 +50,9 @@ def after_layout(graph: Graph) -> None:
     filter_minimally(graph)  # last, since it hides convolutions from the steps above
 
 
-def pad_pools(graph: Graph) -> None:
-    """For integer activations too."""
+def finish(graph: Graph) -> None:
+    """For every precision, once the ops that compute in integers are known."""
+    _guard(graph)
     rewrite(graph, {"MaxPool": _repeat_edges})
 
 
@@ -61,7 +62,7 @@ def _guard(graph: Graph) -> None:
     selected = _after_selection(graph)
     huge = _maybe_huge(graph) if any(node.op == "Sigmoid" for node in graph.walk()) else set()
     inputs = Builder(port.value for port in graph.inputs)
-    for node in graph.walk():
+    for node in (node for node in graph.walk() if not node.output.quant):
         if node.op == "Sigmoid" and node.inputs[0] in huge:
             rules[node] = _clamped_sigmoid
         elif node.op in ("MatMul", "Softmax") and node.output in selected:

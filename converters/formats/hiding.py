@@ -3,15 +3,24 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
+
+
+class _Absent(NamedTuple):
+    """An import hook. None in `sys.modules` would do too, but SciPy takes that for a module."""
+
+    modules: tuple[str, ...]
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name in self.modules:
+            raise ModuleNotFoundError(name=name)
 
 
 @contextmanager
 def hidden(*modules: str) -> Iterator[None]:
     """Importing these fails meanwhile, unless they are loaded already."""
-    absent = [name for name in modules if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]  # None fails an import
+    sys.meta_path.insert(0, hook := _Absent(modules))
     try:
         yield
     finally:
-        for name in absent:
-            del sys.modules[name]
+        sys.meta_path.remove(hook)

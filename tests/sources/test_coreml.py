@@ -1,5 +1,8 @@
 """Saved Core ML packages, read back and replayed."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -67,3 +70,13 @@ def test_the_replay_reads_the_saved_weights(tmp_path):
     (weights,) = result.model.rglob("weight.bin")
     weights.write_bytes(weights.read_bytes()[:-4] + np.float32(9).tobytes())
     assert converters.verify(source, result.model).verdict == "mismatch"
+
+
+def test_it_loads_in_a_process_that_has_tensorflow_without_keras():
+    pytest.importorskip("tensorflow")
+    script = """
+import sys, converters.formats.tf_common
+assert "keras" not in sys.modules
+import converters.formats.coreml.library, tensorflow
+assert tensorflow.keras.Model"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -247,6 +247,13 @@ def test_tfjs_functions_are_spelt_as_its_loader_reads_them(tmp_path):
     assert [function["signature"]["inputArg"] for function in functions] == [[], []]
 
 
+def test_tfjs_slices_from_a_computed_start_to_the_end(tmp_path):
+    text = "g (float[N] x, int64[1] start) => (float[] y) { y = Slice(x, start, end) }"
+    source = onnx_file(tmp_path, text, end=np.array([2**63 - 1]))
+    runner = load("tfjs", write(source, "tfjs", tmp_path / "out")[1].model.path)
+    assert runner.run({"x": np.float32([1, 2, 3]), "start": np.int32([1])})["y"].tolist() == [2, 3]
+
+
 def test_tfjs_narrows_integers_only_where_that_is_safe(tmp_path):
     text = "g (int64[2] x) => (int64[] y) { y = Add(x, c) }"
     job, written = write(onnx_file(tmp_path, text, c=np.array([1, -5])), "tfjs", tmp_path / "small")

@@ -15,6 +15,7 @@ from converters.formats.declared import with_saved
 from converters.formats.onnx import protos, save, staging
 from converters.formats.onnx.simplify import refuse_custom_ops
 from converters.formats.openvino import ir
+from converters.formats.openvino.empty_branches import compute_empty_results
 from converters.formats.openvino.library import ov
 from converters.formats.openvino.misread import is_misread
 from converters.formats.openvino.narrowing import refuse_wide_constants
@@ -69,6 +70,7 @@ def _from_onnx(job: Conversion, scratch: Path, is_float: bool) -> Converted:
         job.progress("write", 0)
         copy = onnx.ModelProto()
         copy.CopyFrom(job.hub.proto)
+        compute_empty_results(copy)
         return _convert(staging.as_it_is(Hub(copy, job.hub.folder), job.hub), scratch / "direct")
 
     def through_core() -> Converted:

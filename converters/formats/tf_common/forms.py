@@ -107,7 +107,8 @@ def slice_(g: GraphWriter, node: Node, x: Value, *bounds: Value, axes: Any, step
     whole = sum(1 << axis for axis in range(x.rank) if axis not in axes)
     places = [axes.index(axis) if axis in axes else 0 for axis in range(x.rank)]
     strides = [steps[axes.index(axis)] if axis in axes else 1 for axis in range(x.rank)]
-    begin, end = (g.b.Gather(bound, g.b.const(places), axis=0) for bound in bounds)
+    near = (x if x.const is None else g.b.const(x.const.clip(-ops.END, ops.END)) for x in bounds)
+    begin, end = (g.b.Gather(bound, g.b.const(places), axis=0) for bound in near)
     return g.op("StridedSlice", x, begin, end, strides, begin_mask=whole, end_mask=whole)
 
 

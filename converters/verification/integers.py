@@ -18,6 +18,7 @@ from converters.verification.tasks import Task
 
 WIDE = ("int16", "uint16", "int32", "uint32", "int64", "uint64")
 MOST_BITS = 52  # some of the sources' own kernels compute integers in float64
+DRAWS = 3  # an output may be one bit, which one sample gets right by chance
 FEWEST_BITS = 3  # seeded samples are as large
 COUNTING = re.compile(r"mask|pos|step|offset|len|size|shape|rate|^sr$|^fs$", re.I)
 
@@ -46,7 +47,7 @@ def find_limit(pair: Pair, task: Task, feed: Feed) -> Limit | None:
     names = [name for name in wide if wiring and feed[name].size and wiring.holds_data(name)]
     if not names:
         return None
-    # Bisect on the number of bits. Most files are right at the top, and need that one run.
+    # Bisect on the number of bits. Most files are right at the top, and need no more.
     low, high = FEWEST_BITS, min(_bits(feed[name].dtype) - 1 for name in names)
     beyond = _attempt(pair, task, feed, names, high)
     while beyond != "right" and high - low > 1:
@@ -60,24 +61,24 @@ def find_limit(pair: Pair, task: Task, feed: Feed) -> Limit | None:
 
 def _attempt(pair: Pair, task: Task, feed: Feed, names: list[str], bits: int) -> Outcome:
     rng = np.random.default_rng(bits)
-    feed = feed | {name: _large(feed[name], bits, rng) for name in names}
+    feeds = [feed | {name: _large(feed[name], bits, rng) for name in names} for _ in range(DRAWS)]
     try:
-        expected = pair.run_source(feed)
+        expected = [*map(pair.run_source, feeds)]
     except SourceFails:
         return "undefined"
     # Near its type's limit the source may have overflowed, which runtimes do in different ways.
-    if any(_exceeds(array, array.dtype, spare=1) for array in expected.values()):
+    outputs = [array for sample in expected for array in sample.values()]
+    if any(_exceeds(a, a.dtype, spare=1) or not np.isfinite(a).all() for a in outputs):
         return "undefined"
-    if not all(np.isfinite(array).all() for array in expected.values()):
-        return "undefined"
-    for arrays, links in ((feed, pair.inputs), (expected, pair.outputs)):
-        if any(_exceeds(arrays[k], np.dtype(link.converted.dtype)) for k, link in links.items()):
+    for samples, links in ((feeds, pair.inputs), (expected, pair.outputs)):
+        types = {name: np.dtype(link.converted.dtype) for name, link in links.items()}
+        if any(_exceeds(sample[name], types[name]) for sample in samples for name in types):
             return "narrow"
     try:
-        result = pair.run_converted(feed, expected)
+        results = [*map(pair.run_converted, feeds, expected)]
     except ResultFails:
         return "wrong"
-    found = judging.judge(pair, task, [expected], [result], [feed])
+    found = judging.judge(pair, task, expected, results, feeds)
     return "right" if all(comparison.passed for comparison in found) else "wrong"
 
 

@@ -34,7 +34,7 @@ def judge(
         found = _judge_exactly(pair, reference, results, noise)
         precision = None if all(c.passed for c in found) else _looser(pair, found)
     if precision:
-        found = lossy.judge(task, reference, results, precision)
+        found = lossy.judge(task, reference, results, precision, seeded)
         if seeded and not all(c.passed for c in found):
             return _without_chaos(task, reference, results, precision, noise) or found
     return found
@@ -81,7 +81,7 @@ def _without_chaos(
     if not 0 < len(chaotic) < len(reference):
         return None
     calm = ([x for i, x in enumerate(side) if i not in chaotic] for side in (reference, results))
-    found = lossy.judge(task, next(calm), next(calm), precision)
+    found = lossy.judge(task, next(calm), next(calm), precision, seeded=True)
     for comparison in found:
         comparison.chaotic = chaotic
     return found if all(c.passed for c in found) else None

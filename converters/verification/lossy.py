@@ -22,7 +22,11 @@ MANY_SAMPLES = 10  # enough to measure what changes between them
 
 
 def judge(
-    task: Task, reference: Sequence[Outputs], results: Sequence[Outputs], precision: str = "int8"
+    task: Task,
+    reference: Sequence[Outputs],
+    results: Sequence[Outputs],
+    precision: str = "int8",
+    seeded: bool = False,
 ) -> list[OutputComparison]:
     """Compare each output. The result is right if all have passed."""
     series = {
@@ -47,7 +51,7 @@ def judge(
             if not comparison.passed and len(found) > 1 and _stays_silent(*series[name]):
                 comparison.passed, comparison.varies = True, False
                 comparison.note = "holds scores near 0 in both models, on every sample"
-        doing = not score or name not in scored or _does_task(score, comparison, selects)
+        doing = not score or name not in scored or _does_task(score, comparison, selects, seeded)
         if score and not doing and comparison.note != COLLAPSED:
             comparison.passed = False
             comparison.note = f"has {score}, below the {score.threshold:.1%} that would pass"
@@ -69,15 +73,15 @@ def _stays_silent(reference: Series, result: Series) -> bool:
     return all(metrics.are_scores(a) and (a < metrics.SCORE_ERROR).all() for a in arrays)
 
 
-def _does_task(score: TaskScore, comparison: OutputComparison, selects: bool) -> bool:
+def _does_task(score: TaskScore, comparison: OutputComparison, selects: bool, seeded: bool) -> bool:
     if score.value >= score.threshold:
         return True
     if selects or score.view == "embedding":
         return False
     sqnr = metrics.MAX_DB if comparison.slice_sqnr_db is None else comparison.slice_sqnr_db
-    # With a handful of samples, one close call is a large share and proves little.
-    one_miss = score.view == "classes" and round((1 - score.value) * score.samples) <= 1
-    return sqnr >= (tasks.MIN_SQNR_DB if one_miss else TIES_ONLY_DB)
+    # Among a handful of samples one close call proves little, and seeded ones are all close calls.
+    chance = score.view == "classes" and (seeded or round((1 - score.value) * score.samples) <= 1)
+    return sqnr >= (tasks.MIN_SQNR_DB if chance else TIES_ONLY_DB)
 
 
 def _judge_values(

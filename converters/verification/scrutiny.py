@@ -10,7 +10,7 @@ from converters.verification import integers, metrics
 from converters.verification.pair import Pair
 from converters.verification.sampling import Sample
 from converters.verification.tasks import Task
-from converters.verification.verdict import BROKEN_DB
+from converters.verification.verdict import BROKEN_DB, BUT_SEEDED
 
 PASSING = ("verified", "replayed")
 TRACEABLE = {"onnx", "litert", "openvino"}
@@ -45,9 +45,9 @@ def check_integers(report: Report, pair: Pair, task: Task, feed: Feed) -> None:
             report.reason = f"{limit} If yours are smaller, give some with --inputs."
 
 
-def _is_open(report: Report, pair: Pair) -> bool:
+def _is_open(report: Report) -> bool:
     """Whether the outputs agree, or fall short only on inputs that the file was not made for."""
-    return report.verdict in PASSING or (report.verdict == "not_run" and pair.calibrated)
+    return report.verdict in PASSING or report.reason.endswith(BUT_SEEDED)
 
 
 def deserves_inner_check(report: Report, pair: Pair) -> bool:
@@ -59,7 +59,7 @@ def deserves_inner_check(report: Report, pair: Pair) -> bool:
     usual = USUAL_DB.get(pair.precision, USUAL_QUANTIZED_DB)
     poor = report.sqnr_db is not None and report.sqnr_db < usual
     return (
-        _is_open(report, pair)
+        _is_open(report)
         and bool(not pair.fresh or pair.options.calibration or poor)
         and pair.ours
         and {pair.source_file.format, pair.converted_file.format} <= TRACEABLE
@@ -75,7 +75,7 @@ def check_layers(report: Report, pair: Pair, feed: Feed) -> None:
     first = found.first
     if asked or (first and first.fault):
         report.layers, report.first_divergence = found.layers, first
-    if first and first.fault and _is_open(report, pair):
+    if first and first.fault and _is_open(report):
         report.verdict = "not_run" if found.guessed else "mismatch"
         doubt = ", if it was matched rightly" * found.guessed
         report.reason = (

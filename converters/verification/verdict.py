@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from converters.formats.base import Feed
-from converters.report import OutputComparison, Report, Verdict
+from converters.report import OutputComparison, Report, TaskScore, Verdict
 from converters.verification import exact, judging, lossy, metrics, tasks
 from converters.verification.evidence import Evidence
 from converters.verification.pair import Pair
 from converters.verification.tasks import Task
 
 BROKEN_DB = 3.0  # no loss of precision goes this far
+BUT_SEEDED = "But the inputs were seeded: give real ones with --inputs."
 
 
 def compare_outputs(report: Report, pair: Pair, evidence: Evidence) -> Task:
@@ -27,7 +28,9 @@ def compare_outputs(report: Report, pair: Pair, evidence: Evidence) -> Task:
             why = "was left out: rounding alone changes the source's answer."
             pair.notes += [f"{sample.name!r} {why}" for sample in left_out]
             reference = evidence.reference
-            report.comparisons = judging.judge(pair, task, reference, results, evidence.feeds)
+            report.comparisons = judging.judge(
+                pair, task, reference, results, evidence.feeds, seeded
+            )
     report.samples = len(samples)
     for found in report.comparisons:
         series = [outputs[found.name] for outputs in reference]
@@ -93,21 +96,23 @@ def _swapped(name: str, expected: Feed, result: Feed) -> str:
 
 
 def _on_failure(report: Report, pair: Pair, reason: str) -> tuple[Verdict, str]:
-    """Seeded inputs can show a calibrated model to be right or broken, but not to be poor."""
-    failed = [found for found in report.comparisons if not found.passed]
-    if pair.calibrated and report.sample_origin == "seeded":
-        if all(map(_is_merely_poor, failed)):
-            return "not_run", f"{reason} But the inputs were seeded: give real ones with --inputs."
-        reason += " The inputs were seeded, and may lie outside the calibrated range."
-    return "mismatch", reason
+    """Seeded inputs can show a quantized model to be right or broken, but seldom to be poor."""
+    if report.sample_origin != "seeded":
+        return "mismatch", reason
+    classifies = report.task is not None and report.task.view == "classes"
 
+    def is_merely_poor(found: OutputComparison) -> bool:
+        if found.min_sqnr_db is None or found.note == lossy.COLLAPSED:
+            return False
+        sqnr = found.slice_sqnr_db or 0
+        if sqnr >= found.min_sqnr_db:  # its decisions alone fall short
+            return pair.calibrated or classifies
+        return pair.calibrated and sqnr >= BROKEN_DB and found.note.startswith("has an SQNR")
 
-def _is_merely_poor(found: OutputComparison) -> bool:
-    """Its values alone fall short, or its decisions alone."""
-    if found.min_sqnr_db is None or found.note == lossy.COLLAPSED:
-        return False
-    least = BROKEN_DB if found.note.startswith("has an SQNR") else found.min_sqnr_db
-    return (found.slice_sqnr_db or 0) >= least
+    if all(found.passed or is_merely_poor(found) for found in report.comparisons):
+        return "not_run", f"{reason} {BUT_SEEDED}"
+    overrun = " The inputs were seeded, and may lie outside the calibrated range."
+    return "mismatch", reason + overrun * pair.calibrated
 
 
 def first_change(before: Feed, after: Feed) -> str | None:
@@ -126,8 +131,18 @@ def _agreement(report: Report, pair: Pair) -> str:
     if steps:
         figure = f"at most {max(steps):g} quantization step(s) apart"
     elif report.task and any(found.tolerance is None for found in report.comparisons):
-        low = report.sample_origin != "seeded" and report.task.low
-        figure = f"{report.task}" + (f" (over {low:.0%}, with 95% confidence)" if low else "")
+        figure = _task_figure(report, report.task)
     else:
         figure = f"largest error {max(found.max_error for found in report.comparisons):.2g}"
     return f"{how} {pair.converted.runtime}. It agrees with the source on {inputs}: {figure}."
+
+
+def _task_figure(report: Report, task: TaskScore) -> str:
+    if task.low is None:
+        return str(task)
+    sqnr = f"SQNR {report.sqnr_db or metrics.MAX_DB:.1f} dB"
+    if report.sample_origin == "seeded":
+        return f"{sqnr}. Give real inputs to measure {task.metric}"
+    if task.value < task.threshold:
+        return f"{sqnr}, and {task}, as a few close calls changed"
+    return f"{task} (over {task.low:.0%}, with 95% confidence)"

@@ -77,6 +77,14 @@ def test_more_samples_must_come_closer_to_nine_in_ten(count, changed, passed):
     assert passes(*classified(count, changed)) == passed
 
 
+def test_on_seeded_inputs_the_values_decide():
+    task = tasks.suggest(classified(4, 0)[0], IMAGE)
+    close, far = classified(4, 2, size=0.05), classified(4, 2, size=0.3)
+    assert not lossy.judge(task, *close)[0].passed
+    assert lossy.judge(task, *close, seeded=True)[0].passed
+    assert not lossy.judge(task, *far, seeded=True)[0].passed
+
+
 def test_a_few_lucky_answers_do_not_excuse_poor_values_but_many_do():
     assert not passes(*classified(20, 0, size=0.45))
     assert passes(*classified(100, 0, size=0.45))

@@ -77,6 +77,6 @@ def test_it_loads_in_a_process_that_has_tensorflow_without_keras():
     script = """
 import sys, converters.formats.tf_common
 assert "keras" not in sys.modules
-import converters.formats.coreml.library, tensorflow
-assert tensorflow.keras.Model"""
+import converters.formats.coreml.library
+from tensorflow.keras import Model"""
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -5,5 +5,5 @@ Import this before TensorFlow, which otherwise loads all of Keras, for a third o
 
 from converters.formats.hiding import hidden
 
-with hidden("keras"):
+with hidden("keras.src.optimizers"):
     import tensorflow  # noqa: F401

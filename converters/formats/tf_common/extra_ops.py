@@ -199,7 +199,7 @@ def _fourier_part(op: Maker, spectrum: str, wave: Callable[[Any], Any]) -> str |
 
 def _fake_quantization(op: Maker, x: str, *bounds: str) -> str:
     """Q/DQ on the grid that TensorFlow nudges the range to, so that 0 is on it."""
-    low, high = map(op.value, bounds) if bounds else np.float32([op.attr("min"), op.attr("max")])
+    low, high = map(op.value, bounds) if bounds else np.array([op.attr("min"), op.attr("max")], "f")
     bits, first = op.attr("num_bits"), op.attr("narrow_range")
     if low is None or high is None or bits > 8 or np.any(low >= high):
         raise Unsupported("it needs a constant range, and 8 bits at most")

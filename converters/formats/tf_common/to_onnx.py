@@ -69,7 +69,7 @@ def _quiet(name: str) -> Iterator[None]:
 
 def _pad_at_the_end(node: onnx.NodeProto) -> None:
     """tf2onnx crops by a negative amount where the result is larger than the kernel's reach."""
-    pads = next((attr.ints for attr in node.attribute if attr.name == "pads"), [])
+    pads: Any = next((attr.ints for attr in node.attribute if attr.name == "pads"), [])
     if min(pads, default=0) < 0:
         halves = np.reshape(pads, (2, -1))
         extra = (-halves.sum(0)).clip(0)

@@ -23,7 +23,7 @@ def read(upload: Upload, reading: dict[str, str]) -> Inspection | None:
     """What the model is. The same job checks a small one against each target, unless that fails."""
     request: dict[str, Any] = {"model": upload.id, "options": reading, "wait": 1}
     if upload.size <= CHECKED_AT_ONCE:
-        both = request | {"arguments": {"targets": list(registry.NAMES)}}
+        both: dict[str, Any] = request | {"arguments": {"targets": list(registry.NAMES)}}
         if session.desk().jobs.ask("inspect", **both).state != "failed":
             request = both | {"wait": 0}
     job = session.ask("inspect", "Reading the model", **request)

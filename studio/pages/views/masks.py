@@ -44,8 +44,9 @@ def show(scene: Scene) -> None:
         pictures.Picture(_over(pale, converted), CONVERTED),
         pictures.Picture(marked, "Differing pixels, in red"),
     )
+    classes, areas = np.unique([source, converted], return_counts=True)
     rows = []
-    for index in np.union1d(source, converted)[: len(PALETTE)]:
+    for index in classes[np.argsort(-areas)][: len(PALETTE)]:
         ours, theirs = source == index, converted == index
         rows.append(
             {

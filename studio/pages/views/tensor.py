@@ -2,6 +2,7 @@
 
 import numpy as np
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from converters.verification.metrics import Array
 from studio.pages.views.scene import CONVERTED, SOURCE, Scene
@@ -49,7 +50,26 @@ def show(scene: Scene) -> None:
         return
     source, converted = map(np.atleast_1d, scene.pair(name))
     error = np.abs(converted - source)
-    axes = [axis for axis, size in enumerate(error.shape) if size > 1] or [0]
+    if np.array_equal(expected, actual):
+        markup.notice("good", "Every element is identical")
+    elif error.size > 1:
+        _charts(source, converted, error, controls)
+
+    ranked = np.where(np.isfinite(expected) == np.isfinite(actual), error, np.inf)
+    rows = [
+        {
+            "Worst elements": parts.mono(list(map(int, np.unravel_index(index, error.shape)))),
+            SOURCE: words.number(expected.flat[index], 8),
+            CONVERTED: words.number(actual.flat[index], 8),
+            "Error": words.number(ranked.flat[index]),
+        }
+        for index in worst_elements(ranked, WORST)
+    ]
+    markup.table(rows, numbers=(SOURCE, CONVERTED, "Error"))
+
+
+def _charts(source: Array, converted: Array, error: Array, controls: DeltaGenerator) -> None:
+    axes = [axis for axis, size in enumerate(error.shape) if size > 1]
     axis = axes[0] if error.ndim == 4 else axes[-1]
     if len(axes) > 1:
         axis = controls.selectbox(
@@ -73,15 +93,3 @@ def show(scene: Scene) -> None:
         markup.note("Largest error in each channel")
         peaks, group = channel_errors(error, axis)
         charts.bars(peaks, "Channel" + f", {group} to a bar" * (group > 1), "Error", group)
-
-    ranked = np.where(np.isfinite(expected) == np.isfinite(actual), error, np.inf)
-    rows = [
-        {
-            "Worst elements": parts.mono(list(map(int, np.unravel_index(index, error.shape)))),
-            SOURCE: words.number(expected.flat[index], 8),
-            CONVERTED: words.number(actual.flat[index], 8),
-            "Error": words.number(ranked.flat[index]),
-        }
-        for index in worst_elements(ranked, WORST)
-    ]
-    markup.table(rows, numbers=(SOURCE, CONVERTED, "Error"))

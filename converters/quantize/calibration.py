@@ -67,10 +67,8 @@ def measure(
     factors = _equalize(graph, extremes, found, bits, per_channel)
 
     rounded = {_viewed(value) for value in to_round(graph)}
-    watched = (
-        v for v in activations(graph) if v is _viewed(v) and (v in rounded or v not in extremes)
-    )
-    histograms = {value: Histogram() for value in watched}
+    known = {v for v in extremes.keys() - rounded if extremes[v].can_take(factors.get(v))}
+    histograms = {v: Histogram() for v in map(_viewed, activations(graph)) if v not in known}
     found.moments = _observe_layers(graph, histograms, feeds, progress)
     found.means = {node: m.mean() for node, m in found.moments.items() if m.count}
     whole, margin = unclipped(graph), _WIDE_MARGIN if bits == 16 else 1.0
@@ -139,7 +137,10 @@ def _observe_layers(
         and node.inputs[0].const is None
         and node.inputs[1].size > layers.bias_of(node).size  # a lone weight is stored exactly
     }
-    summaries = [*histograms.items(), *((node.inputs[0], m) for node, m in moments.items())]
+    summaries: list[tuple[Value, Histogram | Moments]] = [
+        *histograms.items(),
+        *((node.inputs[0], m) for node, m in moments.items()),
+    ]
     _collect(graph, summaries, _reporting(feeds, progress, 1))
     return moments
 

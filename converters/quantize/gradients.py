@@ -6,7 +6,7 @@ It serves to rank rounding errors, so a border or a tie may be off by a little.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,21 +46,35 @@ _SLOPES: dict[str, tuple[Callable[..., Any], ...]] = {
 
 
 def backpropagate(
-    graph: Graph, arrays: Mapping[Value, Array], seeds: Mapping[Value, Array]
-) -> Iterator[tuple[Value, Array]]:
-    """The gradient of `sum(seeds[value] * value)` by each activation, last to first."""
-    pending = dict(seeds)
+    graph: Graph,
+    arrays: Mapping[Value, Array],
+    seeds: Mapping[Value, Array],
+    readers: Mapping[Value, Collection[Node]],
+) -> Iterator[tuple[Value, Array, Array]]:
+    """The gradient of `sum(seeds[value] * value)` by each activation, last to first.
+
+    With it comes the part that is due to the value's `readers`: all of it, where none are given.
+    """
+    pending, parts = dict(seeds), dict[Value, Array]()
+
+    def finish(values: Iterable[Value]) -> Iterator[tuple[Value, Array, Array]]:
+        for value in values:
+            whole = pending.pop(value)
+            yield value, whole, parts.pop(value, 0 * whole) if value in readers else whole
+
     for node in reversed(graph.nodes):
-        after = {value: pending.pop(value) for value in node.outputs if value in pending}
-        yield from after.items()
+        after = {value: pending[value] for value in node.outputs if value in pending}
+        yield from finish(after)
         for index, value in enumerate(node.inputs if after else ()):
-            if is_activation(value) and arrays[value].size:
-                with np.errstate(all="ignore"):
-                    gradient = np.asarray(_by_input(node, index, after, arrays), FLOAT)
-                if not np.isfinite(gradient).all():
-                    gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
-                pending[value] = pending[value] + gradient if value in pending else gradient
-    yield from pending.items()
+            if not is_activation(value) or not arrays[value].size:
+                continue
+            with np.errstate(all="ignore"):
+                gradient = np.asarray(_by_input(node, index, after, arrays), FLOAT)
+            if not np.isfinite(gradient).all():
+                gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
+            for sums in (pending, parts) if node in readers.get(value, ()) else (pending,):
+                sums[value] = sums[value] + gradient if value in sums else gradient
+    yield from finish(list(pending))
 
 
 def _by_input(
@@ -108,7 +122,8 @@ def _by_input(
             return _through_windows(node, g, y, *operands[:2])
         case "ConvTranspose", 0:
             padded, _, taps = _taps(node, g, x.shape)
-            return sum(_mixed(operands[1][:, :, *tap], padded[where], 1) for tap, where in taps)
+            weights: Any = operands[1]
+            return np.sum([_mixed(weights[:, :, *tap], padded[at], 1) for tap, at in taps], 0)
     # Any other op is taken to pass a relative error on as it is.
     moved = sum(np.square(after[v]).sum() * np.square(arrays[v]).mean() for v in after)
     noise = np.random.default_rng(0).standard_normal(x.shape, FLOAT)

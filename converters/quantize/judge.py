@@ -76,7 +76,8 @@ def _weights(exact: Sequence[Array]) -> tuple[Array, dict[tuple[int, ...], Array
         changing = sum(float(a.var(0, np.float64).sum()) * len(a) for a in several)
         changing /= sum(map(len, several))
         power = changing if changing > 1e-4 * power else power
-    usual, by_shape = np.array(power and 1 / math.sqrt(power), np.float32), {}
+    usual = np.array(power and 1 / math.sqrt(power), np.float32)
+    by_shape: dict[tuple[int, ...], Array] = {}
     for stack in stacks:
         for axis, indices in metrics.slice_groups(stack):
             part = stack.take(indices, axis)

@@ -79,7 +79,8 @@ def choose_nodes(
         ):
             able.append(node)
     if not around:
-        return {node for node in able if node.op in PRODUCTS | {"Add"}}
+        # Runtimes fuse a shortcut into a convolution. After a matrix product it stays exact.
+        return {n for n in able if n.op in PRODUCTS or (n.op == "Add" and n.output.rank == 4)}
     fused = set(clips.values())
     able = [node for node in able if node not in fused]
     chosen = set(able) | {clips[node] for node in able if node in clips}

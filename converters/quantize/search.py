@@ -7,7 +7,7 @@ are ordered by the noise that they remove for what they cost, and a few trials s
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -17,9 +17,10 @@ from converters.quantize.judge import Judge
 from converters.quantize.layers import weight_bytes, work
 
 GOAL_DB = 24.0  # of each output; beyond it, only near ties change a decision
+_SAFE_DB = 15.0
 # The shares of the float model's arithmetic and bytes that may stay in float.
 _WORK_SHARE, _BYTE_SHARE = 0.4, 0.08
-_LAST_RESORT_SHARE = 0.6  # of either, for a model that would otherwise be a mismatch
+_LAST_RESORT_SHARE = 0.6  # of either, for a model that might otherwise be a mismatch
 _BUDGET_DB, _LAYER_DB = 2.0, 0.05  # the gains that are worth the whole budget, and one more layer
 _WORTH_DB = 0.5  # the least gain that a trial has to show
 _CONSIDERED = 40  # losses, for each step
@@ -60,6 +61,11 @@ class Findings:
     kept: list[Node] = field(default_factory=list)
     alone_db: dict[Node, float] = field(default_factory=dict)  # with only that layer rounded
 
+    @property
+    def is_safe(self) -> bool:
+        """Whether other samples can be expected to pass too."""
+        return self.passed and self.final_db >= _SAFE_DB
+
 
 class _Step(NamedTuple):
     kept: list[Node]
@@ -80,7 +86,7 @@ def search(variants: Variants, judge: Judge, may_keep: bool = True) -> Findings:
         return better
 
     losses = sorted(variants.losses(judge, improved), key=lambda loss: -loss.power)
-    powers: dict[Node, float] = Counter()
+    powers: dict[Node, float] = defaultdict(float)
     for loss in losses:
         powers[loss.layer] += loss.power
     found.alone_db = {node: _decibels(power) for node, power in powers.items()}
@@ -88,7 +94,7 @@ def search(variants: Variants, judge: Judge, may_keep: bool = True) -> Findings:
         _approach_goal(
             found, _order(variants, losses, [], _WORK_SHARE, _BYTE_SHARE), variants, judge
         )
-    if may_keep and not found.passed:
+    if may_keep and not found.is_safe:
         steps = _order(variants, losses, found.kept, _LAST_RESORT_SHARE, _LAST_RESORT_SHARE)
         _reach_a_pass(found, steps, variants, judge)
     return found
@@ -148,7 +154,7 @@ def _approach_goal(found: Findings, steps: list[_Step], variants: Variants, judg
 def _reach_a_pass(found: Findings, steps: list[_Step], variants: Variants, judge: Judge) -> None:
     now = steps[0]
     for trial in range(1, _TRIALS + 1):
-        if found.passed or now is steps[-1]:
+        if found.is_safe or now is steps[-1]:
             return
         aim = now.decibels + 3 * trial if trial < _TRIALS else math.inf
         now = next((step for step in steps if step.decibels >= aim), steps[-1])

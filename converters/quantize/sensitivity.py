@@ -6,7 +6,7 @@ Each figure here is the mean square of that, as a share of the outputs' own powe
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -68,10 +68,14 @@ def measure_noise(
     graph: Graph,
     judge: Judge,
     grids: Mapping[Value, Quant],
+    readers: Mapping[Value, Collection[Node]],
     weights: Mapping[Node, Rounded],
     progress: Progress,
 ) -> tuple[dict[Value, TensorNoise], dict[Node, float]]:
-    """The noise of each tensor on its grid, and of each layer's rounded weights."""
+    """The noise of each tensor on its grid, and of each layer's rounded weights.
+
+    A tensor that has an entry in `readers` is rounded for those nodes only.
+    """
     tensors = {value: TensorNoise(grid) for value, grid in grids.items()}
     layers = dict.fromkeys(weights, 0.0)
     nodes, shadows = _with_shadows(graph, weights)
@@ -82,16 +86,16 @@ def measure_noise(
         progress("quantize", 0.7 * index / len(feeds))
         arrays = dict(zip(values, row, strict=True))
         seeds = {
-            value: rng.choice(np.float32([-1, 1]), arrays[value].shape)
+            value: rng.choice(np.array([-1, 1], np.float32), arrays[value].shape)
             * judge.weight(value, arrays[value])
             / np.float32(len(feeds) ** 0.5)
             for value in judge.watched
         }
-        for value, gradient in backpropagate(graph, arrays, seeds):
+        for value, gradient, felt in backpropagate(graph, arrays, seeds, readers):
             x = arrays[value]
             with np.errstate(all="ignore"):
                 if value in tensors:
-                    tensors[value].add(x, gradient)
+                    tensors[value].add(x, felt)
                 if (node := value.node) and node in shadows:
                     error = arrays[shadows[node]] - x
                     layers[node] += _effect(gradient, error, channel_axis(node))

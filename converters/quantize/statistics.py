@@ -32,6 +32,10 @@ class Extremes:
         self.lows[half] = np.fmin(self.lows[half], low)
         self.highs[half] = np.fmax(self.highs[half], high)
 
+    def can_take(self, factors: Array | None) -> bool:
+        """Whether each channel that has a factor of its own was measured on its own."""
+        return factors is None or all(factors.shape[axis] == 1 for axis in self._axes)
+
     def span(self, factors: Array | float = 1.0) -> Range:
         """Of all channels, each multiplied by its factor. Infinities are left out."""
         ends = np.minimum(*self.lows) * factors, np.maximum(*self.highs) * factors

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from converters.conversion import Progress
 from converters.core.graph import Graph, Node, Value
@@ -61,6 +61,7 @@ class IntegerVariants:
             self.graph,
             judge,
             {value: grids[value] for value in owners},
+            self._readers(owners),
             {node: self._inserter.rounded(node) for node in weighted},
             self._progress,
         )
@@ -96,6 +97,12 @@ class IntegerVariants:
             if around:
                 owners.update({value: [node] for value in clips.get(node, node).outputs})
         return owners
+
+    def _readers(self, owners: Mapping[Value, list[Node]]) -> dict[Value, set[Node]]:
+        """Of the tensors that float ops may read unrounded, the nodes that read them rounded."""
+        around, readers = self.scheme.rules.placement == "around", self.graph.consumers()
+        floats = (value for value in owners if not (around and value.node in self._all))
+        return {value: self._all.intersection(readers[value]) for value in floats}
 
     def _is_hybrid(self, node: Node) -> bool:
         return self.scheme.rules.hybrid and node.op == "Linear" and self._is_packed(node)

@@ -93,7 +93,7 @@ class _Variants:
         from converters.quantize.sensitivity import measure_noise
 
         outer = {n: self.rounder(n, self.bits) for n in self.graph.nodes if n in self.candidates}
-        powers = measure_noise(self.graph, judge, {}, outer, self._progress)[1]
+        powers = measure_noise(self.graph, judge, {}, {}, outer, self._progress)[1]
         usual = float(np.mean([*powers.values()] or [1e-3]))  # for those in loops and branches
         nodes = filter(self.candidates.__contains__, self.nodes)
         return [Loss(powers.get(node, usual), node, frozenset([node])) for node in nodes]

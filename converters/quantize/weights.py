@@ -164,9 +164,7 @@ def round_weights(
     top = 2 ** (bits - 1) - 1
     block = _block_size(node) if bits < 8 and per_channel else None
     moments = moments if moments and moments.count else None
-    importance = moments and np.broadcast_to(
-        moments.variances().reshape(groups, 1, -1), (groups, outputs, rows.shape[1])
-    ).reshape(rows.shape)
+    importance = moments.variances().reshape(groups, -1).repeat(outputs, 0) if moments else None
     if block:
         importance = None if importance is None else importance.reshape(-1, block)
         scale = row_scales(rows.reshape(-1, block), top, importance).reshape(len(rows), -1)

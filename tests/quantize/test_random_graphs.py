@@ -12,7 +12,7 @@ from converters import passes
 from converters.formats.litert import quantized
 from converters.hub import Hub
 from converters.lowering import lower
-from converters.quantize import probe
+from converters.quantize import probe, search
 from converters.quantize.channels import Channels
 from converters.quantize.equalize import equalize
 from converters.verification.metrics import sqnr_db
@@ -58,6 +58,7 @@ def test_litert_computes_what_the_quantizer_simulated(seed, tmp_path, monkeypatc
         return graph
 
     monkeypatch.setattr(quantized, "before_layout", spy)
+    monkeypatch.setattr(search, "GOAL_DB", 90 if seed % 2 else 24)  # so that gradients are needed
     options = MODES[seed % len(MODES)]
     model = onnx.shape_inference.infer_shapes(model)
     result = convert(tmp_path, model, calibration=tmp_path / "x.npy", verify=False, **options)

@@ -8,6 +8,7 @@ import pytest
 from converters import passes
 from converters.hub import Hub
 from converters.lowering import lower
+from converters.quantize import search
 from converters.quantize.gradients import backpropagate
 from converters.quantize.probe import observe
 from tests.quantize.helpers import SAME, convert, normal
@@ -60,7 +61,7 @@ def test_gradients_agree_with_differences(body):
     rows = observe(graph, values, [{"x": start + sign * step} for sign in (0, 1, -1)])
     here, above, below = (dict(zip(values, row, strict=True)) for row in rows)
     change = (above[y] - below[y]) / 2
-    gradient = dict(backpropagate(graph, here, {y: change}))[x]
+    gradient = next(g for value, g, _ in backpropagate(graph, here, {y: change}, {}) if value is x)
     assert (gradient * step).sum() == pytest.approx(np.square(change).sum(), rel=0.02)
 
 
@@ -86,3 +87,20 @@ def test_large_weights_on_idle_inputs_do_not_set_the_scale(tmp_path):
     model = onnx_model("g (float[100,64] x) => (float[100,16] y) { y = MatMul(x, w) }", w=weights)
     report = convert(tmp_path, model, "onnx", "dynamic", calibration=tmp_path / "x.npy").report
     assert report.sqnr_db > 25
+
+
+@pytest.mark.parametrize("target", ["litert", "openvino"])
+def test_the_estimates_add_up_to_the_measured_noise(tmp_path, monkeypatch, target):
+    """The shortcut reads `n` unrounded, so it adds none."""
+    monkeypatch.setattr(search, "GOAL_DB", 90)
+    text = """g (float[40,32] x) => (float[40,32] y) {
+        n = Elu(x)
+        a = MatMul(n, w1)
+        b = Relu(a)
+        c = MatMul(b, w2)
+        y = Add(c, n)
+    }"""
+    model = onnx_model(text, w1=normal(1, 32, 48, std=0.05), w2=normal(2, 48, 32, std=0.05))
+    found = convert(tmp_path, model, target, verify=False).report.details["quantization"]
+    noise = sum(10 ** (-row["sqnr_db"] / 10) for row in found["sensitive"])
+    assert -10 * np.log10(noise) == pytest.approx(found["sqnr_db_all_integer"], abs=1.5)

@@ -60,7 +60,8 @@ def backpropagate(
     def finish(values: Iterable[Value]) -> Iterator[tuple[Value, Array, Array]]:
         for value in values:
             whole = pending.pop(value)
-            yield value, whole, parts.pop(value, 0 * whole) if value in readers else whole
+            otherwise = np.broadcast_to(FLOAT.type(0), whole.shape) if value in readers else whole
+            yield value, whole, parts.pop(value, otherwise)
 
     for node in reversed(graph.nodes):
         after = {value: pending[value] for value in node.outputs if value in pending}

@@ -27,7 +27,8 @@ class Judge:
         cost = _cost_of_a_run(graph, next(iter(feeds)))
         self._feeds = list(feeds.spread(min(max(int(_JUDGING / cost), 6), 32)))
         # The samples to look for causes on: others, where there are enough.
-        self.studied = feeds.spread(min(max(int(_STUDYING / cost), 3), 24), offset=1)
+        count = min(int(_STUDYING / cost), len(feeds) // 2, 24)
+        self.studied = feeds.spread(max(count, 3), offset=1)
         self.watched = _smooth_results(graph)
         self._outputs, self._measured = self._run(graph)
         self._varies = [metrics.varies(exact, 0.01) for exact in self._measured]

@@ -155,17 +155,18 @@ def test_any_resize_is_two_matrix_products(tmp_path):
     assert "PASSED" in simulate(result.folder, tmp_path).stdout
 
 
-def test_the_rtl_moves_rows_that_do_not_fill_their_words(tmp_path):
-    """NNgen's own pools, transposes and reshapes get each of these wrong, in hardware only."""
+def test_the_rtl_moves_data_as_the_integer_model_does(tmp_path):
+    """NNgen's own operators get each of these wrong, in hardware only."""
     model = case(
-        """(float[1,3,3,5] image) => (float[] y, float[] z, float[] m) {
+        """(float[1,3,3,5] image) => (float[] y, float[] z, float[] m, float[] s) {
         m = MaxPool <kernel_shape=[2,2], strides=[3,3]> (image)
+        two = Concat <axis=0> (image, image) s = Slice(two, one, first, one)
         t = Transpose <perm=[0,3,1,2]> (image) p = Pad(t, pads) y = Transpose <perm=[3,0,2,1]> (p)
         r = Reshape(image, rows) c = Slice(r, first, last) z = Reshape(c, flat) }""",
         pads=np.array([0, 1, 0, 0, 0, 0, 0, 2]), rows=np.array([15, 3]), flat=np.array([6]),
-        first=np.array([4]), last=np.array([6]),
+        one=np.array([1]), first=np.array([4]), last=np.array([6]),
     )  # fmt: skip
-    assert "PASSED: 102 bytes" in simulate(to_nngen(model, tmp_path)[0].folder, tmp_path).stdout
+    assert "PASSED: 162 bytes" in simulate(to_nngen(model, tmp_path)[0].folder, tmp_path).stdout
 
 
 def test_every_missing_operator_is_listed_with_a_place_to_cut(tmp_path):

@@ -112,6 +112,8 @@ def write_test_bench(
     values = {
         "BUS_BITS": memory_map["bus_bits"],
         "MEMORY_BYTES": memory_map["memory_bytes"],
+        "KEPT_FROM": min(region.address for region in inputs),
+        "KEPT_TO": max(r.address + r.nbytes for r in (*inputs, *network.parameters.values())),
         "START": memory_map["registers"]["start"],
         "BUSY": memory_map["registers"]["busy"],
         "LOADS": "\n    ".join(loads),

@@ -8,9 +8,9 @@ from typing import Any
 
 import nngen as ng
 import numpy as np
-from nngen.operator import basic
 
 from converters.core.graph import Array
+from converters.formats.nngen import mended
 from converters.formats.nngen.network import Layer, Network
 
 Graph = dict[str, Any]  # NNgen's objects, by layer
@@ -40,14 +40,6 @@ def evaluate(graph: Graph, inputs: Mapping[str, Array], layers: Sequence[str]) -
         name: array.astype(np.int64).reshape(graph[name].shape) for name, array in inputs.items()
     }
     return ng.eval([graph[name] for name in layers], **feed)
-
-
-class _Reshape(basic._lazy_reshape):  # type: ignore[misc]
-    """NNgen skips a reshape whenever both tensors take as many words, however rows are filled."""
-
-    def _condition(self) -> bool:
-        unfilled = self.get_aligned_length() == self.get_length()
-        return super()._condition() and (unfilled or self.shape[-1] == self.args[0].shape[-1])
 
 
 def _type(bits: int) -> Any:
@@ -107,12 +99,6 @@ def _pool(layer: Layer, par: int, x: Any, *, kernel: Any, strides: Any, pads: An
     return operator(x, *window, dtype=_type(layer.bits), par=par, **wide)
 
 
-def _transpose(layer: Layer, par: int, x: Any, *, perm: Sequence[int]) -> Any:
-    made = ng.transpose(x, tuple(perm))
-    made.control_cachable = False  # or all share one controller, with the first one's shape in it
-    return made
-
-
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "conv2d": _conv,
     "matmul": _matmul,
@@ -120,10 +106,10 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "activation": _activate,
     "max_pool": _pool,
     "avg_pool": _pool,
-    "concat": lambda layer, par, *parts, axis: ng.concat(parts, axis),
-    "reshape": lambda layer, par, x, shape: _Reshape(x, shape),
-    "transpose": _transpose,
+    "concat": lambda layer, par, *parts, axis: mended.Concat(parts, axis),
+    "reshape": lambda layer, par, x, shape: mended.Reshape(x, shape),
+    "transpose": lambda layer, par, x, perm: mended.Transpose(x, tuple(perm)),
     "pad": lambda layer, par, x, pads: ng.pad(x, tuple(pads), par=par),
     "upsample": lambda layer, par, x, factors: ng.upsampling2d(x, (1, *factors, 1)),
-    "slice": lambda layer, par, x, begins, ends, steps: ng.slice_(x, begins, ends, steps),
+    "slice": lambda layer, par, x, begins, ends, steps: mended.Slice(x, begins, ends, steps),
 }

@@ -5,6 +5,7 @@
 
 module test_bench;
   localparam BUS_BITS = @BUS_BITS@, BUS_BYTES = BUS_BITS / 8, MEMORY_BYTES = @MEMORY_BYTES@;
+  localparam KEPT_FROM = @KEPT_FROM@, KEPT_TO = @KEPT_TO@;  // the inputs and the weights
   localparam START = @START@, BUSY = @BUSY@;
 
   reg CLK = 0, RESETN = 0;
@@ -40,6 +41,8 @@ module test_bench;
       maxi_wready <= 1;
     end
     if (maxi_wvalid && maxi_wready) begin
+      if (write_address >= MEMORY_BYTES || (write_address >= KEPT_FROM && write_address < KEPT_TO))
+        $fatal(1, "FAILED: the core writes at %0d, which is not its to change", write_address);
       for (lane = 0; lane < BUS_BYTES; lane = lane + 1)
         if (maxi_wstrb[lane]) memory[write_address+lane] <= maxi_wdata[8*lane+:8];
       write_address <= write_address + BUS_BYTES;

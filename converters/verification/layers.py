@@ -42,15 +42,17 @@ DISCARDING = {
 class Rule:
     explained: float  # the added error that the precision explains in any layer
     share: float  # of the worst layer's, that is worth naming
-    rounding: float | None = None  # the nudge that shows how much more a layer may add
+    quantized: bool = False
+    rounding: float = exact.ROUNDING  # the nudge that shows how much more a layer may add
     smallest: float = 1e-15  # the precision does not resolve outputs below this
 
 
-RULES = {
-    "fp32": Rule(1e-4, 1e-3, exact.ROUNDING),
-    "fp16": Rule(1e-2, 0.1, judging.HALF_ROUNDING, 1e-4),
+RULES = {  # from the finest precision to the coarsest
+    "fp32": Rule(1e-4, 1e-3),
+    "fp16": Rule(1e-2, 0.1, rounding=judging.HALF_ROUNDING, smallest=1e-4),
+    **dict.fromkeys(("dynamic", "int16x8"), Rule(0.05, 0.5, quantized=True)),
+    **dict.fromkeys(("int8", "int4"), Rule(0.1, 0.5, quantized=True)),
 }
-QUANTIZED = Rule(0.1, 0.5)
 
 
 class NoLayers(Exception):
@@ -68,7 +70,7 @@ def compare_layers(pair: Pair, feed: Feed, seeded: bool, guess: bool = True) -> 
     """What could not be matched goes in `pair.notes`."""
     precisions = {pair.source_rounding or "fp32"}
     precisions |= set() if pair.computes_as_source else {pair.precision}
-    rule = RULES[min(precisions)] if precisions <= RULES.keys() else QUANTIZED
+    rule = RULES[max(precisions, key=list(RULES).index)]
     try:
         with blaming(NoLayers, "The layers were not compared"):
             inner = LayerPair(pair, feed, guess)
@@ -89,11 +91,11 @@ def compare_layers(pair: Pair, feed: Feed, seeded: bool, guess: bool = True) -> 
     if seeded and pair.calibrated:
         wrong = {x.tensor for x in layers if x.tensor in wrong and _shows_its_grids(inner, x)}
     suspects = [layer for layer in layers if layer.tensor in wrong]
-    if rule is QUANTIZED and not suspects:
+    if rule.quantized and not suspects:
         suspects = _losing(inner, layers, rule)
     limit = rule.share * min(max((layer.added for layer in suspects), default=0), 1)
     for layer in suspects:
-        layer.diverges = layer.added > limit or (rule is QUANTIZED and bool(wrong))
+        layer.diverges = layer.added > limit or (rule.quantized and bool(wrong))
     first = next((layer for layer in suspects if layer.diverges), None)
     return Findings(layers, _divergence(first, bool(wrong)) if first else None, inner.guessed)
 
@@ -122,12 +124,13 @@ def _measure(inner: LayerPair, rule: Rule) -> tuple[list[Layer], set[str]]:
         found = [_layer(inner, name, values, ranges, rule) for name in values.local]
         layers += found
         suspects = [layer for layer in found if layer.added > rule.explained]
-        if rule.rounding:
-            own = _own_noise(inner, [layer.tensor for layer in suspects], values, rule.rounding)
-            limits = {name: exact.RUNTIME_NOISE * noise for name, noise in own.items()}
-            wrong |= {x.tensor for x in suspects if x.added > limits.get(x.tensor, 0)}
-        else:
-            wrong |= {x.tensor for x in suspects if _is_off_grid(inner, x.tensor, values, ranges)}
+        if rule.quantized:  # a layer that amplifies what it inherits does that to hidden grids too
+            suspects = [x for x in suspects if x.added > x.inherited]
+            suspects = [x for x in suspects if _is_off_grid(inner, x.tensor, values, ranges)]
+        own = _own_noise(inner, [x.tensor for x in suspects], values, rule.rounding)
+        wrong |= {
+            x.tensor for x in suspects if x.added > exact.RUNTIME_NOISE * own.get(x.tensor, 0)
+        }
         del values
     return layers, wrong
 
@@ -154,7 +157,7 @@ def _is_off_grid(
     if (np.isfinite(local) & ~np.isfinite(converted)).any():
         return True
     kept = ~metrics.masked(local)  # a quantized mask is made only as deep as it has to be
-    local, converted = (side * kept for side in metrics.widen(local, converted, np.float32))
+    local, converted = (side * kept for side in metrics.widen(local, converted))
     if twin.name in ranges:
         low, high = (bound / twin.gains(local.ndim) for bound in ranges[twin.name])
         local, step = local.clip(low, high), (high - low) / 255
@@ -190,7 +193,7 @@ def _stale(inner: LayerPair, layers: list[Layer], rule: Rule) -> set[str]:
     """
 
     def undoes(reader: Layer) -> bool:
-        cancels = rule is not QUANTIZED or 2 * reader.error < reader.inherited
+        cancels = not rule.quantized or 2 * reader.error < reader.inherited
         return reader.added > rule.explained and cancels
 
     readers = _readers(inner, layers)
@@ -221,7 +224,7 @@ def _layer(
 ) -> Layer:
     source, converted, local = values.source[name], values.converted[name], values.local[name]
     main, *others = inner.probe.layer(name, inner.twins)
-    a, b = metrics.widen(source, converted, np.float32)
+    a, b = metrics.widen(source, converted)
     size = _size(a, metrics.SMALLEST_SCORE if main.op_type == "Sigmoid" else rule.smallest)
     difference = a - b
     error = metrics.energy(difference)
@@ -239,7 +242,7 @@ def _layer(
         inherited=_distance(source, local, size),
         max_error=max(difference.max(), -difference.min()),
         sqnr_db=metrics.decibels(size, error) if error else None,
-        cosine=metrics.cosine(a, b, np.float32),
+        cosine=metrics.cosine(a, b),
         fused=[*map(node_name, others)],
         quant_range=inner.twins[name].source_range(ranges),
         histogram=_histogram(a, b),
@@ -247,11 +250,11 @@ def _layer(
 
 
 def _size(array: Array, smallest: float = 1e-15) -> float:
-    return max(metrics.energy(metrics.widen(array, array, np.float32)[0]), array.size * smallest**2)
+    return max(metrics.energy(metrics.widen(array, array)[0]), array.size * smallest**2)
 
 
 def _distance(a: Array, b: Array, size: float) -> float:
-    return float(np.sqrt(metrics.energy(np.subtract(*metrics.widen(a, b, np.float32))) / size))
+    return float(np.sqrt(metrics.energy(np.subtract(*metrics.widen(a, b))) / size))
 
 
 def _histogram(a: Array, b: Array) -> Histogram:

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from converters.report import OutputComparison
 
@@ -17,23 +17,28 @@ SMALLEST_SLICE = 1e-3  # no slice is measured against less than this share of th
 SMALLEST_SCORE = 3e-3  # sigmoids are accurate to about 1e-7 of 1, however small their result
 THIN = 32  # a slice with fewer values than this can be small by chance
 SENTINEL = 9e3  # masks such as -1e4 and -1e9 are not a tensor's scale
+TAME = 1e9  # float32 values below this need no wider type to be subtracted and multiplied
 GROUP_GAP = 8  # slices whose peaks differ by this factor hold different kinds of value
 SCORE_ERROR = 0.02  # below this, an error in scores beside much larger values is no loss
 
 
-def widen(reference: Array, result: Array, dtype: DTypeLike = np.float64) -> tuple[Array, Array]:
+def widen(reference: Array, result: Array) -> tuple[Array, Array]:
     """Both as floats, with zeros where either is not finite or both hold a mask constant."""
-    a, b = np.asarray(reference, dtype), np.asarray(result, dtype)
-    if not a.size or (a.min() > -SENTINEL and np.isfinite([a.max(), b.min(), b.max()]).all()):
-        return a, b
+    if reference.size and reference.dtype == result.dtype == np.float32:
+        bounds = [reference.max(), result.min(), result.max()]
+        if reference.min() > -SENTINEL and (np.abs(bounds) < TAME).all():
+            return np.asarray(reference), np.asarray(result)
+    a, b = np.asarray(reference, np.float64), np.asarray(result, np.float64)
     usable = np.isfinite(a) & np.isfinite(b)
     if reference.dtype.kind == "f":
         usable &= ~(masked(a) & (b <= -SENTINEL))  # precisions differ in how deep a mask can be
-    return np.where(usable, a, 0), np.where(usable, b, 0)
+    return (a, b) if usable.all() else (np.where(usable, a, 0), np.where(usable, b, 0))
 
 
 def masked(array: Array) -> Array:
     """Where a mask constant stands: one of a few repeated values, far below all the others."""
+    if not array.size or array.min() > -SENTINEL:
+        return np.zeros(array.shape, bool)
     finite = np.isfinite(array)
     deep = finite & (array <= -SENTINEL)
     depths, others = -array[deep].astype(np.float64), np.abs(array[finite & ~deep])
@@ -87,8 +92,8 @@ def worst_sqnr_db(reference: Mapping[str, Array], result: Mapping[str, Array]) -
     return min((figure for figure in figures if figure is not None), default=MAX_DB)
 
 
-def cosine(reference: Array, result: Array, dtype: DTypeLike = np.float64) -> float:
-    a, b = widen(reference, result, dtype)
+def cosine(reference: Array, result: Array) -> float:
+    a, b = widen(reference, result)
     norms = np.sqrt(energy(a)) * np.sqrt(energy(b))
     return float(np.clip(dot(a, b) / norms, -1, 1)) if norms else float(np.array_equal(a, b))
 

@@ -79,7 +79,9 @@ def nudged_inputs(feed: Feed, amount: float, draw: int) -> Feed:
         if array.size > 1 and array.dtype.kind == "f" and not np.isin(array, (0, 1)).all():
             size = array.std(dtype=np.float64) if amount >= STEP_JITTER else np.abs(array)
             change = amount * size * rng.uniform(-2, 2, array.shape)
-            found[name] = (array + change).astype(array.dtype)
+            largest = np.finfo(array.dtype).max  # which a mask may be already
+            moved = np.where(np.isfinite(change), change, 0) + array
+            found[name] = moved.clip(-largest, largest).astype(array.dtype)
         elif array.size > 1 and array.dtype.name in ("int8", "uint8") and amount >= STEP_JITTER:
             found[name] = array ^ (rng.random(array.shape) < 0.2).astype(array.dtype)
     return found

@@ -165,7 +165,7 @@ def agreement(task: Task, reference: Outputs, result: Outputs) -> tuple[float, f
     if task.view == "classes":
         return int((a[np.arange(len(a)), b.argmax(1)] == a.max(1)).sum()), len(a)
     norms = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
-    cosines = np.where(norms > 0, (a * b).sum(1) / np.maximum(norms, 1e-300), (a == b).all(1))
+    cosines = np.where(norms > 0, (a * b).sum(1) / np.where(norms > 0, norms, 1), (a == b).all(1))
     return float(cosines.sum()), len(a)
 
 

@@ -72,6 +72,15 @@ def test_a_wrong_scale_fails_although_the_outputs_hardly_show_it(data, tmp_path)
     assert (report.verdict, report.first_divergence.node) == ("mismatch", "faint")
 
 
+def test_a_float_mean_that_cancels_is_no_wrong_layer_of_an_int8_file(data, tmp_path):
+    graph = """g (float[1,3,12,10] x) => (float[1,6,12,10] y) {
+        c = Conv(x, w)  m = ReduceMean(c, last)  d = Sub(c, m)  zero = ReduceMean(d, last)
+        y = Add(d, zero) }"""
+    source = onnx_file(tmp_path, graph, w=(6, 3, 1, 1), last=np.int64([3]))
+    result = converters.convert(source, out=tmp_path / "out", precision="int8", calibration=data[1])
+    assert result.verdict == "verified"
+
+
 def test_seeded_inputs_keep_to_the_range_that_an_int8_file_was_calibrated_for(tmp_path):
     np.save(tmp_path / "x.npy", RNG.uniform(10, 12, (20, 3, 12, 10)).astype("f"))
     graph = "g (float[1,3,12,10] x) => (float[1,6,12,10] y) { y = Conv(x, w) }"

@@ -92,7 +92,7 @@ def _activate(layer: Layer, par: int, x: Any, *, activation: Any) -> Any:
 def _pool(layer: Layer, par: int, x: Any, *, kernel: Any, strides: Any, pads: Any) -> Any:
     # The serial forms take one element per cycle, and so need less logic and fewer memories.
     # Their hardware is right only where windows neither overlap nor leave gaps.
-    whole = tuple(kernel) == x.shape[1:3] and not any(pads)
+    whole = tuple(kernel) == x.shape[1:3] and not any(pads) and max(kernel) <= min(strides)
     operator = getattr(ng, layer.op + "_serial" * (whole or kernel == strides))
     wide = {"sum_dtype": ng.int32} if layer.op == "avg_pool" else {}
     window = (1, *kernel, 1), (1, *strides, 1), tuple(pads)

@@ -225,7 +225,8 @@ def _layer(
     source, converted, local = values.source[name], values.converted[name], values.local[name]
     main, *others = inner.probe.layer(name, inner.twins)
     a, b = metrics.widen(source, converted)
-    size = _size(a, metrics.SMALLEST_SCORE if main.op_type == "Sigmoid" else rule.smallest)
+    scores = main.op_type == "Sigmoid" or (name in inner.pair.outputs and metrics.are_scores(a))
+    size = _size(a, metrics.SMALLEST_SCORE if scores else rule.smallest)
     difference = a - b
     error = metrics.energy(difference)
     # Once a fault has blown values up, rounding errors are as large as those values.

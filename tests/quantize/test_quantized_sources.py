@@ -166,3 +166,15 @@ def test_an_int8_tflite_comes_back_the_same(tmp_path):
     result = converters.convert(shared("models/cifar_resnet_int8"), out=tmp_path)
     assert result.verdict == "verified"
     assert all(name.endswith("int8") for name in typed_operators(result))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_source_keeps_integer_kernels_that_are_slow(tmp_path, precision):
+    text = """g (float[2,6,6] x) => (float[2,6,6] y) {
+        q = QuantizeLinear(x, step, zero)
+        m = QLinearMatMul(q, step, zero, q, step, zero, coarse, zero)
+        y = DequantizeLinear(m, coarse, zero)
+    }"""
+    model = onnx_model(text, step=np.float32(0.05), coarse=np.float32(0.3), zero=np.int8(0))
+    result = convert(tmp_path, model, precision=precision, calibration=None)
+    assert result.verdict == "verified" and typed_operators(result)["BATCH_MATMUL int8"] == 1

@@ -36,7 +36,8 @@ def rules_for(job: Conversion) -> Rules:
     rules = Rules(ops=ops, fixed_scales=True, pure=pure)
     if options.precision == "int16x8":
         return replace(rules, ops=ops - _NO_INT16)
-    if options.precision == "int8" and options.profile == "cpu" and not only_integers:
+    calibrated = options.precision == "int8" and not job.kept_precision
+    if calibrated and options.profile == "cpu" and not only_integers:
         return replace(rules, slow=_is_slow_in_xnnpack, hybrid=True)
     return rules
 

@@ -143,7 +143,9 @@ def _approach_goal(found: Findings, steps: list[_Step], variants: Variants, judg
     now = steps[0]
     for _ in range(_TRIALS):
         offset = found.final_db - now.decibels
-        best = max(steps, key=lambda s: min(s.decibels + offset, GOAL_DB + _WORTH_DB) - s.price)
+        thrift = 1 if found.final_db > GOAL_DB - 6 else 0.5  # far from the goal, speed counts less
+        gains = [min(s.decibels + offset, GOAL_DB + _WORTH_DB) - thrift * s.price for s in steps]
+        best = steps[gains.index(max(gains))]
         if len(best.kept) <= len(now.kept) or not _take(found, best, variants, judge):
             return
         if found.final_db >= GOAL_DB:

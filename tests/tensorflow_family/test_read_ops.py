@@ -62,6 +62,10 @@ CASES = {
         IMAGE,
     ),
     "cond": (lambda x: tf.cond(x[0] > 0, lambda: x + 1, lambda: x * 2), REALS),
+    "scan": (lambda x: tf.scan(lambda a, b: a * 0.5 + b, x[0]), IMAGE),
+    "scan_back": (lambda x: tf.scan(lambda a, b: a * 0.5 + b, x[0], reverse=True), IMAGE),
+    "scan_back_from": (lambda x: tf.scan(tf.subtract, x[0], x[0, 1], reverse=True), IMAGE),
+    "scan_pair": (lambda x: tf.add(*tf.scan(lambda a, b: (b[1], a[0]), (x[0], -x[0]))), IMAGE),
     "map": (lambda x: tf.map_fn(lambda row: row * 2, x), IMAGE),
 }
 

@@ -13,6 +13,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from converters.errors import Refusal
+from converters.formats.tf_common.scans import order_scanned_rows
 from converters.formats.tf_common.topology import (
     all_nodes,
     needed_nodes,
@@ -53,6 +54,7 @@ class Frozen:
         gather_vectorized_rows(self.proto)
         with tf.Graph().as_default():
             proto = tf_optimize([*self.inputs.values()], [*self.outputs.values()], self.proto)
+        order_scanned_rows(proto)
         return Frozen(proto, self.inputs, self.outputs)
 
 

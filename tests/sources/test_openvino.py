@@ -128,11 +128,13 @@ def test_a_constant_beyond_32_bits_is_refused_unless_it_is_a_bound(tmp_path):
     )
 
 
-def test_a_branch_may_give_nothing(tmp_path):
-    text = """g (float[N,4] x) => (float[] y) { m = ReduceMax<keepdims=0>(x)  c = Less(m, zero)
-        y = If(c) <then_branch = t () => (float[] a) { a = Constant<value=float[0,4] {}>() },
-                   else_branch = e () => (float[] b) { b = Neg(x) }> }"""
-    source = onnx_file(tmp_path, text, zero=np.float32(0))
-    result = converters.convert(source, "openvino", tmp_path, verify=False)
+@pytest.mark.parametrize("empty", ["Constant<value=float[0,4] {}>()", "Identity(none)"])
+@pytest.mark.parametrize("options", [{}, {"layout": "channels_first"}, {"precision": "fp16"}])
+def test_a_branch_may_give_nothing(tmp_path, empty, options):
+    text = f"""g (float[N,4] x) => (float[] y) {{ m = ReduceMax<keepdims=0>(x)  c = Less(m, zero)
+        y = If(c) <then_branch = t () => (float[] a) {{ a = {empty} }},
+                   else_branch = e () => (float[] b) {{ b = Neg(x) }}> }}"""
+    source = onnx_file(tmp_path, text, zero=np.float32(0), none=np.zeros((0, 4), "f"))
+    result = converters.convert(source, "openvino", tmp_path, verify=False, **options)
     runner, ones = load("openvino", result.model), np.ones((3, 4), "f")
     assert [runner.run({"x": x})["y"].shape for x in (-ones, ones)] == [(0, 4), (3, 4)]

@@ -9,21 +9,30 @@ from onnx import helper, numpy_helper
 
 from converters.formats.onnx import protos
 
+Constants = dict[str, onnx.TensorProto]
+
 
 def compute_empty_results(proto: onnx.ModelProto) -> None:
     """Cut each such constant out of the condition instead, so that it is no constant."""
     if protos.opset(proto) < 10:  # whose Slice is another
         return
-    ifs = [node for body, _ in protos.bodies(proto) for node in body.node if node.op_type == "If"]
-    for choice in ifs:
-        for branch in protos.subgraphs(choice):
-            stored = {tensor.name: tensor for tensor in branch.initializer}
-            for node in branch.node:
-                if node.op_type == "Constant":
-                    stored[node.output[0]] = node.attribute[0].t
-            for result in branch.output:
-                if result.name in stored and 0 in stored[result.name].dims:
-                    result.name = _empty(branch, choice.input[0], result.name, stored[result.name])
+    _mend(proto.graph, {})
+
+
+def _mend(graph: onnx.GraphProto, outer: Constants) -> Constants:
+    """Returns the empty constants that the graph can see."""
+    empty = {**outer, **{tensor.name: tensor for tensor in graph.initializer if 0 in tensor.dims}}
+    for node in graph.node:
+        if node.op_type == "Constant" and 0 in node.attribute[0].t.dims:
+            empty[node.output[0]] = node.attribute[0].t
+        elif node.op_type == "Identity" and node.input[0] in empty:
+            empty[node.output[0]] = empty[node.input[0]]
+        for body in protos.subgraphs(node):
+            inner = _mend(body, empty)
+            for result in body.output if node.op_type == "If" else ():
+                if result.name in inner:
+                    result.name = _empty(body, node.input[0], result.name, inner[result.name])
+    return empty
 
 
 def _empty(branch: onnx.GraphProto, condition: str, stem: str, like: onnx.TensorProto) -> str:

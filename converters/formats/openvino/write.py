@@ -69,8 +69,7 @@ def _from_onnx(job: Conversion, scratch: Path, is_float: bool) -> Converted:
     def direct() -> Converted:
         job.progress("write", 0)
         copy = onnx.ModelProto()
-        copy.CopyFrom(job.hub.proto)
-        compute_empty_results(copy)
+        copy.CopyFrom(job.hub.proto)  # which is edited for OpenVINO
         return _convert(staging.as_it_is(Hub(copy, job.hub.folder), job.hub), scratch / "direct")
 
     def through_core() -> Converted:
@@ -89,6 +88,7 @@ def _from_onnx(job: Conversion, scratch: Path, is_float: bool) -> Converted:
 
 
 def _convert(staged: staging.Staged, path: Path) -> Converted:
+    compute_empty_results(staged.hub.proto)
     save.save(staged.hub, path.with_suffix(".onnx"))
     try:
         model = ov.convert_model(path.with_suffix(".onnx"))

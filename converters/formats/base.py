@@ -43,6 +43,7 @@ class Runner(ABC):
     runtime: str  # such as "LiteRT 2.4.1"
     device: str = "CPU"  # the one that really computes
     replayed: bool = False  # True where the format's own runtime cannot run here
+    resized: bool = False  # True where sizes that the file fixes were changed, with no proof
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     provenance: Provenance | None = None  # None in files that other tools made

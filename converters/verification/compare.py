@@ -14,6 +14,7 @@ from converters.report import Report, unverified
 from converters.verification import scrutiny, timing, verdict
 from converters.verification.evidence import gather
 from converters.verification.pair import Pair, ResultFails, SourceFails, Unpaired, is_large
+from converters.verification.resized import DOUBT
 from converters.verification.sampling import Sample, Sampler
 from converters.verification.trial import Trial
 
@@ -78,6 +79,8 @@ def _verify(
         if options.layers or scrutiny.deserves_inner_check(report, pair):
             progress("layers" if options.layers else "verify", 0 if options.layers else 0.9)
             scrutiny.check_layers(report, pair, evidence.worst_feed())
+        if report.verdict in scrutiny.PASSING and pair.resized:
+            report.verdict, report.reason = "not_run", DOUBT
         report.reason += pair.reordered
     except ResultFails as failure:
         report.verdict, report.reason = "mismatch", f"{failure}."

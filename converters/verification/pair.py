@@ -75,6 +75,7 @@ class Pair:
         with blaming(SourceFails, "The source does not load in its own runtime"):
             loaded = reference.load_source(source, options, self.notes)
             self.source: Runner = at_asked_sizes(loaded, source, options, self.notes)
+        self.resized = self.source.resized
         self.ours = fresh or self.converted.provenance is not None
         if not fresh and self._are_siblings():
             self.source = reference.Restored(self.source)

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from converters.formats.base import Feed, ModelFile, Runner
 from converters.formats.onnx import protos
+from converters.interface import TensorSpec
 from converters.options import Options
 from converters.prepare import size_inputs
 from converters.prepare.resizing import batch_change
 from converters.prepare.sizes import differs
 from converters.verification.reference import HubRunner, read_hub
+
+# Such a reference can show that a file is wrong, but shares every guess that resizing made.
+DOUBT = (
+    "The source was not made for the sizes that were asked for. The file agrees with the resized "
+    "source, but a slice, a pool, a padding or a factor that the exporter worked out from the old "
+    "size would be wrong in both. To be sure, export the model at the new size."
+)
 
 
 def at_asked_sizes(runner: Runner, model: ModelFile, options: Options, notes: list[str]) -> Runner:
@@ -29,18 +39,20 @@ def at_asked_sizes(runner: Runner, model: ModelFile, options: Options, notes: li
     }
     outputs = [*map(protos.spec, hub.proto.graph.output)]
     batch = batch_change(own, asked)
-    if batch and not batch[1] % batch[0] and all(s.shape[:1] == [batch[1]] for s in outputs):
+    if batch and _have_batch(runner.outputs, batch[0]) and _have_batch(outputs, batch[1]):
         notes.append(f"The reference is the unchanged source, run in batches of {batch[0]}.")
         return InBatches(runner, {name for name in own if own[name] != asked[name]}, *batch)
-    notes.append(
-        "The source's file does not allow the sizes that were asked for, so the reference is its "
-        "graph as Modelport resized it, in ONNX Runtime."
-    )
-    return HubRunner(hub)
+    graph = HubRunner(hub)
+    graph.resized = True
+    return graph
+
+
+def _have_batch(specs: Sequence[TensorSpec], size: int) -> bool:
+    return all(spec.shape[:1] == [size] for spec in specs)
 
 
 class InBatches(Runner):
-    """Shows that the entries of a larger batch have not been mixed."""
+    """Shows that a batch's entries have not been mixed. The first ones fill up the last part."""
 
     def __init__(self, inner: Runner, batched: set[str], step: int, count: int) -> None:
         self._inner, self._batched, self._step, self._count = inner, batched, step, count
@@ -57,20 +69,21 @@ class InBatches(Runner):
         )
 
     def run(self, feed: Feed) -> Feed:
-        return _joined([*map(self._inner.run, self._parts(feed))])
+        return self._joined([*map(self._inner.run, self._parts(feed))])
 
     def reference(self, feed: Feed) -> Feed:
-        return _joined([*map(self._inner.reference, self._parts(feed))])
+        return self._joined([*map(self._inner.reference, self._parts(feed))])
 
     def release(self) -> None:
         self._inner.release()
 
     def _parts(self, feed: Feed) -> list[Feed]:
+        starts = np.arange(0, self._count, self._step)
         return [
-            feed | {name: feed[name][start : start + self._step] for name in self._batched}
-            for start in range(0, self._count, self._step)
+            feed | {name: feed[name].take(entries, 0, mode="wrap") for name in self._batched}
+            for entries in starts[:, None] + np.arange(self._step)
         ]
 
-
-def _joined(parts: list[Feed]) -> Feed:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    def _joined(self, parts: list[Feed]) -> Feed:
+        whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return {name: array[: self._count] for name, array in whole.items()}

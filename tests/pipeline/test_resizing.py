@@ -55,9 +55,45 @@ def test_a_larger_batch_gives_each_entry_its_own_result(tmp_path, make):
 
 def test_a_smaller_image_gives_what_an_export_at_that_size_would(tmp_path):
     result = converters.convert(head(tmp_path), "onnx", tmp_path, shape={"x": [1, 3, 4, 6]})
-    assert result.verdict == "verified"
+    assert result.verdict == "not_run"
     x, exported = noise(1, 3, 4, 6), head(tmp_path, 4, 6, name="small.onnx")
     np.testing.assert_allclose(run(result.model, x), run(exported, x), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Div(x, width)",
+        "y = Slice(x, zero, half, last)",
+        "y = AveragePool<kernel_shape=[8,12]>(x)",
+        "y = Resize(x, , , sizes)",
+    ],
+)
+def test_a_number_that_may_come_from_the_old_size_is_never_verified(tmp_path, body):
+    numbers = {"zero": [0], "half": [6], "last": [3], "sizes": [1, 3, 12, 18]}
+    constants = {"width": np.float32(12)} | {k: np.array(v) for k, v in numbers.items()}
+    source = onnx_file(tmp_path, f"g (float[1,3,8,12] x) => (float[] y) {{ {body} }}", **constants)
+    report = converters.convert(source, "onnx", tmp_path, shape={"x": [1, 3, 16, 24]}).report
+    assert report.verdict == "not_run"
+    assert "export the model at the new size" in report.reason
+
+
+def test_openvino_keeps_such_numbers_too(tmp_path):
+    text = "g (float[1,3,8,12] x) => (float[] y) { y = Div(x, width) }"
+    source = onnx_file(tmp_path, text, width=np.float32(12))
+    ir = converters.convert(source, "openvino", tmp_path).model
+    report = converters.convert(ir, "onnx", tmp_path, shape={"x": [1, 3, 16, 24]}).report
+    assert report.verdict == "not_run"
+    assert "export the model at the new size" in report.reason
+
+
+@pytest.mark.parametrize("batch", [1, 6])
+def test_any_batch_is_compared_with_the_unchanged_source(tmp_path, batch):
+    text = "g (float[4,2,3] x) => (float[4,6] y) { y = Reshape(x, sizes) }"
+    source = onnx_file(tmp_path, text, sizes=np.array([4, 6]))
+    report = converters.convert(source, "onnx", tmp_path, shape={"x": [batch, 2, 3]}).report
+    assert (report.verdict, report.outputs[0].shape) == ("verified", [batch, 6])
+    assert "The reference is the unchanged source, run in batches of 4." in report.notes
 
 
 @pytest.mark.parametrize("format", ["litert", "openvino"])

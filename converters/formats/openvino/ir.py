@@ -69,7 +69,13 @@ class Ir:
         self._name_interface()
         if options.cut_inputs or options.cut_outputs:
             self._cut(options.cut_inputs, options.cut_outputs)
+        fixed = [(dims(port) or ())[1:] for port in self.model.inputs]
         self._resize(options.shape)
+        self.resized = any(  # beyond the batch
+            old not in (None, new)
+            for sizes, port in zip(fixed, self.model.inputs, strict=True)
+            for old, new in zip(sizes, (dims(port) or ())[1:], strict=False)
+        )
 
     @cached_property
     def names(self) -> dict[PortKey, str]:

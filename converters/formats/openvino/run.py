@@ -27,7 +27,7 @@ class OpenVinoRunner(Runner):
 
     def __init__(self, path: Path, options: Options) -> None:
         self._ir = source = ir.Ir(path, options)
-        self.provenance = source.provenance
+        self.provenance, self.resized = source.provenance, source.resized
         self.inputs = [ir.spec(name, port) for name, port in source.inputs.items()]
         self.outputs = [ir.spec(name, port) for name, port in source.outputs.items()]
         if self.provenance:

@@ -17,10 +17,12 @@ from converters.core.dims import Dim, product
 from converters.core.evaluate import NUMPY
 from converters.core.graph import Array, Graph, Node, Value
 from converters.core.rewrite import Rewriter, rewrite
+from converters.passes.padding import like
 from converters.passes.permutations import take
 
 _ROUTING = ("Reshape", "Transpose", "Slice", "Split", "Concat", "Gather")
-_PER_CHANNEL = ("MaxPool", "AveragePool", "Resize", "Pad", *ops.UNARY)
+_RESCALING = ("QuantizeLinear", "DequantizeLinear")
+_PER_CHANNEL = ("MaxPool", "AveragePool", "Resize", "Pad", *_RESCALING, *ops.UNARY)
 _SHORT_RUN = 8  # elements; copying in shorter runs costs about as much per run
 
 
@@ -54,7 +56,7 @@ class _Routes:
         return None if self.sources[sources[0]] is x else (sources, channels)
 
     def _source(self, x: Value) -> _Lanes | None:
-        if x.rank != 4 or x.const is not None or x.quant or not isinstance(x.shape[3], int):
+        if x.rank != 4 or x.const is not None or not isinstance(x.shape[3], int):
             return None
         self.sources.append(x)
         first = (len(self.sources) - 1) * self._STRIDE
@@ -67,6 +69,8 @@ class _Routes:
         given = [self.lanes(operand) for operand in node.inputs[:count]]
         found = [lanes for lanes in given if lanes]
         if len(found) < count or len({lanes.rows for lanes in found}) > 1:
+            return None
+        if any(_grid(operand) != _grid(x) for operand in node.inputs[:count]):
             return None
         rows = found[0].rows
         before, after = _pixel_axes(node.inputs[0], rows), _pixel_axes(x, rows)
@@ -85,6 +89,10 @@ class _Routes:
         ]
         result = NUMPY[node.op](*pixel, *(v.const for v in node.inputs[count:]), **node.attrs)
         return _Lanes(rows, result[node.outputs.index(x)] if node.op == "Split" else result)
+
+
+def _grid(x: Value) -> tuple[object, ...] | None:
+    return (x.quant.scale.tolist(), x.quant.zero_point.tolist()) if x.quant else None
 
 
 def _pixel_axes(x: Value, rows: Dim) -> int | None:
@@ -125,6 +133,8 @@ def _output_orders(routes: _Routes, readers: list[tuple[Array, Array]]) -> dict[
     for source, read in subsets.items():
         if any(np.ptp(subset) >= len(subset) for subset in read):
             x = routes.sources[source]
+            while step := x.made_by(*_RESCALING):
+                x = step.inputs[0]
             orders[x] = np.lexsort([np.isin(np.arange(int(x.shape[3])), subset) for subset in read])
     return orders
 
@@ -142,18 +152,20 @@ def _reordered(b: Rewriter, node: Node, x: Value, order: Array) -> Value | None:
     ]
     if None in parameters:
         return None
-    y = b.emit(node.op, x, *parameters, **node.attrs)
+    y = like(node.output, b.node(node.op, [x, *filter(None, parameters)], dict(node.attrs)))
     if (np.diff(order) == 1).all():
         return y
     if origin := node.output.origin:
         y.origin = origin._replace(
             order=tuple(np.take(origin.order or range(len(order)), order).tolist())
         )
-    return b.Gather(y, np.argsort(order), axis=3)
+    return like(y, b.Gather(y, np.argsort(order), axis=3))
 
 
 def _read_runs(b: Rewriter, node: Node, routes: _Routes) -> Value | None:
     if node.op in ops.SPATIAL and not node.attrs.get("channels_last"):
+        return None
+    if node.op in _RESCALING and node.attrs["quant"].axis is not None:
         return None
     if not (read := routes.read_by(node)):
         return None
@@ -166,10 +178,13 @@ def _read_runs(b: Rewriter, node: Node, routes: _Routes) -> Value | None:
     ]
     if any(run.shape[:3] != node.inputs[0].shape[:3] for run in runs):
         return None
-    x, group = b.Concat(*runs, axis=3), node.attrs.get("group")
+    x = like(node.inputs[0], b.Concat(*(like(node.inputs[0], run) for run in runs), axis=3))
+    group = node.attrs.get("group")
     if group == 1:
         weights = take(b, node.inputs[1], order, 1)
-        return weights and b.node("Conv", [x, weights, *node.inputs[2:]], node.attrs)
+        return weights and like(
+            node.output, b.node("Conv", [x, weights, *node.inputs[2:]], node.attrs)
+        )
     is_per_channel = group in (None, len(order)) and node.output.shape[3] == len(order)
     return _reordered(b, node, x, order) if is_per_channel else None
 

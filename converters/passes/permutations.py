@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from converters.core.builder import Builder
@@ -37,10 +39,13 @@ def feature_order(b: Rewriter, x: Value) -> tuple[Value, Array] | None:
 
 def take(b: Builder, weights: Value, order: Array, axis: int) -> Value | None:
     """Weights reordered along an axis. Those that are stored narrower stay so."""
+    if weights.const is not None and (quant := weights.quant):
+        if quant.axis == axis:
+            quant = replace(quant, scale=quant.scale[order], zero_point=quant.zero_point[order])
+        taken = weights.const.take(order, axis)
+        return None if quant.block else Value(taken.dtype, taken.shape, taken, quant=quant)
     if not (stored := weights.made_by("DequantizeLinear", "Cast")):
-        return (
-            None if weights.const is None or weights.quant else b.Gather(weights, order, axis=axis)
-        )
+        return None if weights.const is None else b.Gather(weights, order, axis=axis)
     if not weights.is_weight or ("quant" in stored.attrs and stored.attrs["quant"].axis == axis):
         return None
     return b.node(

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
-from tests.compiler.harness import check, operators
-from tests.support import onnx_model
+import converters
+from benchmarks.litert_files import run_our_file
+from converters.formats.litert import xnnpack
+from tests.compiler.harness import assert_same, check, operators
+from tests.support import onnx_file, onnx_model
 
 
 def converted(folder, shape, body, sizes=(), **weights):
@@ -38,8 +41,7 @@ SHUFFLES = {
 }
 
 
-@pytest.mark.parametrize("shuffle", SHUFFLES.values(), ids=SHUFFLES)
-def test_channel_shuffles_are_folded_into_weights(tmp_path, shuffle):
+def shuffling(shuffle):
     block = (
         shuffle
         + " c{0} = Conv(use{0}, w{0}, b) a{0} = Relu(c{0}) j{1} = Concat<axis=1>(keep{0}, a{0})"
@@ -64,10 +66,34 @@ def test_channel_shuffles_are_folded_into_weights(tmp_path, shuffle):
         "b": (32,),
         "wide": (64,),
     }
-    counts = converted(
-        tmp_path, "1,3,5,6", body, **weights, **{k: np.array(v) for k, v in numbers.items()}
-    )
-    assert not counts.keys() & {"TRANSPOSE", "GATHER", "STRIDED_SLICE", "RESHAPE"}
+    return body, weights | {k: np.array(v) for k, v in numbers.items()}
+
+
+SHUFFLING = {"TRANSPOSE", "GATHER", "STRIDED_SLICE", "RESHAPE"}
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES.values(), ids=SHUFFLES)
+def test_channel_shuffles_are_folded_into_weights(tmp_path, shuffle):
+    body, weights = shuffling(shuffle)
+    assert not converted(tmp_path, "1,3,5,6", body, **weights).keys() & SHUFFLING
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES.values(), ids=SHUFFLES)
+@pytest.mark.parametrize("options", [{}, {"keep_float": ["middle"]}, {"precision": "int16x8"}])
+def test_folding_shuffles_changes_no_integer(tmp_path, monkeypatch, shuffle, options):
+    body, weights = shuffling(shuffle)
+    text = f"g (float[1,3,5,6] x) => (float[] y) {{ {body.replace('c1 =', '[middle] c1 =')} }}"
+    source = onnx_file(tmp_path, text, **weights)
+    samples = np.random.default_rng(0).normal(size=(24, 3, 5, 6)).astype("f")
+    np.save(tmp_path / "samples.npy", samples)
+    options = {"precision": "int8", "calibration": tmp_path / "samples.npy"} | options
+    folded = converters.convert(source, "litert", tmp_path / "folded", layers=True, **options)
+    monkeypatch.setattr(xnnpack, "fold_channel_routes", lambda graph: False)
+    plain = converters.convert(source, "litert", tmp_path / "plain", layers=True, **options)
+    assert not operators(folded.model).keys() & SHUFFLING
+    assert operators(plain.model).keys() & SHUFFLING
+    assert folded.verdict == plain.verdict
+    assert_same(*(run_our_file(each.folder, {"x": samples[:1]}) for each in (folded, plain)))
 
 
 @pytest.mark.parametrize(

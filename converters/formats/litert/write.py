@@ -62,6 +62,8 @@ def compile_graph(
         if not is_float:
             graph = quantized.after_layout(graph, job)
         if job.options.profile == "cpu" and job.options.target != "edgetpu":
+            if not for_xnnpack:
+                xnnpack.fold_shuffles(graph)
             xnnpack.finish(graph)
         finish(graph, max_rank)
     except Unsupported as error:

@@ -45,9 +45,14 @@ def after_layout(graph: Graph) -> None:
     attend_head_by_head(graph)
     widened: dict[str, Rule] = dict.fromkeys(("Add", "Sub", "Mul", "Div"), _widen_rows)
     rewrite(graph, {"Pad": _pad_by_joining, "Resize": _repeat_by_joining, **widened})
+    fold_shuffles(graph)
+    filter_minimally(graph)  # last, since it hides convolutions from the steps above
+
+
+def fold_shuffles(graph: Graph) -> None:
+    """For float activations, or once the ops that compute in integers are known."""
     fuse_activations(graph, FUSED, FUSING)
     fold_channel_routes(graph)
-    filter_minimally(graph)  # last, since it hides convolutions from the steps above
 
 
 def finish(graph: Graph) -> None:

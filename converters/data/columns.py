@@ -105,7 +105,7 @@ class StoredArray:
                 return npy.read_array(whole).ravel()[index * count :][:count].reshape(shape).copy()
         # A compressed stream can only be read forwards, so it stays open from part to part.
         stream = self._stream or self.entry.open()
-        stream.seek(self._start + index * count * self.dtype.itemsize)
+        _move(stream, self._start + index * count * self.dtype.itemsize)
         data = stream.read(count * self.dtype.itemsize)
         more = isinstance(stream, zipfile.ZipExtFile) and (index + 1) * count < math.prod(
             self.shape
@@ -114,6 +114,16 @@ class StoredArray:
         if len(data) != count * self.dtype.itemsize:
             raise Refusal(f"{self.entry.path} is cut short. Save or upload it again.")
         return np.frombuffer(data, self.dtype).reshape(shape)
+
+
+def _move(stream: IO[bytes], place: int) -> None:
+    """From Python 3.12, seeking forwards in a zip turns off its checksum. Reading does not."""
+    if not isinstance(stream, zipfile.ZipExtFile):
+        stream.seek(place)
+    elif place < stream.tell():
+        stream.seek(0)
+    while (gap := place - stream.tell()) and stream.read(min(gap, 1 << 24)):
+        pass
 
 
 def array_column(stored: StoredArray, spec: TensorSpec, split: bool, notes: list[str]) -> Column:

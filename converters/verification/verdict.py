@@ -58,7 +58,7 @@ def decide(
         return "mismatch", f"The converted model keeps state: called again, output {changed}."
     if failed:
         more = f" In all, {len(failed)} outputs differ." if failed[1:] else ""
-        more += _swapped(failed[0].name, first.expected, result)
+        more += _swapped(failed[0].name, first.expected, result) + _rounds_elsewhere(pair)
         return _on_failure(report, pair, f"Output {failed[0].name!r} {failed[0].note}.{more}")
     if chaotic:
         return "not_run", (
@@ -92,6 +92,26 @@ def _swapped(name: str, expected: Feed, result: Feed) -> str:
         found = metrics.measure(name, [expected[other]], [result[name]])
         if found.passed and found.relative_error < 0.01 and expected[other].any():
             return f" It holds the values of the source's {other!r}."
+    return ""
+
+
+def _rounds_elsewhere(pair: Pair) -> str:
+    """A sentence, if the runtimes round a quantized ONNX source's activations differently."""
+    if pair.source_file.format != "onnx" or pair.source_precision == "fp32" or not pair.wiring:
+        return ""
+    ops = {node.op_type for node in pair.wiring.makers.values()}
+    target = pair.converted_file.format
+    if "DynamicQuantizeLinear" in ops and target == "litert":
+        return (
+            " The source rounds whole tensors as it runs. LiteRT does not repeat that, so the "
+            "source's own loss counts as a difference. Convert the float model instead."
+        )
+    weights_only = pair.source_precision == "dynamic" and "DequantizeLinear" in ops
+    if weights_only and pair.precision == "fp32" and target in ("litert", "onnx"):
+        return (
+            " The runtime may round what it multiplies by quantized weights. Convert with "
+            "--precision dynamic to allow that, or with --dequantize to prevent it."
+        )
     return ""
 
 

@@ -178,3 +178,33 @@ def test_a_source_keeps_integer_kernels_that_are_slow(tmp_path, precision):
     model = onnx_model(text, step=np.float32(0.05), coarse=np.float32(0.3), zero=np.int8(0))
     result = convert(tmp_path, model, precision=precision, calibration=None)
     assert result.verdict == "verified" and typed_operators(result)["BATCH_MATMUL int8"] == 1
+
+
+@pytest.mark.parametrize("rows", ["", "2,", "2,3,"])
+def test_a_product_of_integers_is_exact(tmp_path, rows):
+    text = f"g (int8[{rows}64] x) => (int32[{rows}80] y) {{ y = MatMulInteger(x, w) }}"
+    model = onnx_model(text, w=np.random.default_rng(0).integers(-127, 128, (64, 80), np.int8))
+    report = convert(tmp_path, model, precision="fp32").report
+    assert (report.verdict, report.comparisons[0].max_error) == ("verified", 0)
+
+
+def test_quantized_weights_alone_fail_as_fp32_with_remedies_that_work(tmp_path):
+    text = "g (float[2,64] x) => (float[2,80] y) { k = DequantizeLinear(w, s)  y = MatMul(x, k) }"
+    stored = np.random.default_rng(0).integers(-127, 128, (64, 80), np.int8)
+    model = onnx_model(text, w=stored, s=np.float32(0.01))
+    report = convert(tmp_path / "a", model, precision="fp32").report
+    assert report.verdict == "mismatch" and "--precision dynamic" in report.reason
+    assert convert(tmp_path / "b", model, precision="dynamic").verdict == "verified"
+    assert convert(tmp_path / "c", model, precision="fp32", dequantize=True).verdict == "verified"
+
+
+def test_a_dynamically_quantized_source_that_loses_much_is_named_as_the_cause(tmp_path):
+    text = """g (float[6,64] x) => (float[6,80] y) {
+        loud = Mul(x, rows)  q, scale, zero = DynamicQuantizeLinear(loud)
+        sums = MatMulInteger(q, w, zero)  real = Cast<to=1>(sums)
+        both = Mul(scale, step)  z = Mul(real, both)  y = Div(z, rows) }"""
+    stored = np.random.default_rng(0).integers(-60, 60, (64, 80), np.int8)
+    rows = np.float32([[200], [1], [1], [1], [1], [1]])
+    model = onnx_model(text, w=stored, rows=rows, step=np.float32(0.01))
+    report = convert(tmp_path, model, precision="fp32").report
+    assert report.verdict == "mismatch" and "Convert the float model" in report.reason

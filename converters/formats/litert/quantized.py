@@ -72,11 +72,25 @@ def after_layout(graph: Graph, job: Conversion) -> Graph:
     if "quantization" not in job.details and any(node.output.quant for node in graph.walk()):
         _note_float_layers(graph, job)
     hybrid = cache(_hybrid_weights)
+    exact = _cast_to_integers(graph)
     for node in graph.walk():
-        if node.op == "Linear" and (maker := node.inputs[1].made_by("DequantizeLinear")):
+        may_round = node.op == "Linear" and node not in exact
+        if may_round and (maker := node.inputs[1].made_by("DequantizeLinear")):
             node.inputs[1] = hybrid(maker)
     graph.sweep()
     return graph
+
+
+def _cast_to_integers(graph: Graph) -> set[Node | None]:
+    """The nodes whose results become whole numbers, as MatMulInteger's do. They must be exact."""
+    found = set()
+    for node in graph.walk():
+        if node.op == "Cast" and node.output.dtype.kind in "iu":
+            x = node.inputs[0]
+            while move := x.made_by("Reshape", "Transpose"):
+                x = move.inputs[0]
+            found.add(x.node)
+    return found
 
 
 def _gated(b: Rewriter, node: Node) -> Value | None:

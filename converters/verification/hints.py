@@ -127,11 +127,18 @@ class Wiring:
 
     def step(self, name: str) -> float | None:
         """The quantization step of an output that is dequantized at the very end."""
-        node = self.makers.get(name)
-        if node and node.op_type == "DequantizeLinear":
-            scale = self.small_constant(node.input[1])
-            return None if scale is None else float(scale.max())
-        return self.step(node.input[0]) if node and node.op_type in CARRIERS else None
+        node = self._dequantizer(name)
+        scale = self.small_constant(node.input[1]) if node else None
+        return None if scale is None else float(scale.max())
+
+    def span(self, name: str) -> tuple[float, float] | None:
+        """The quantization range of such an output."""
+        return self._span(node) if (node := self._dequantizer(name)) else None
+
+    def _dequantizer(self, name: str) -> onnx.NodeProto | None:
+        while (node := self.makers.get(name)) and node.op_type in CARRIERS:
+            name = node.input[0]
+        return node if node and node.op_type == "DequantizeLinear" else None
 
     def hint(self, name: str) -> InputHint:
         found = InputHint()

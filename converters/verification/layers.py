@@ -14,6 +14,7 @@ from converters.formats.base import Feed
 from converters.formats.onnx import session
 from converters.report import Divergence, Histogram, Layer
 from converters.verification import exact, judging, metrics
+from converters.verification.grids import is_off_grid
 from converters.verification.metrics import Array
 from converters.verification.noise import nudged_inputs
 from converters.verification.pair import Pair, blaming
@@ -22,9 +23,6 @@ from converters.verification.tracing import LayerPair, Values
 
 BINS = 32
 UNRELATED = 0.5  # a cosine that rescaled channels stay above
-# Of a quantized layer's error beyond its own grid: rounded weights can make it large, but they do
-# not make the layer's output grow or shrink, as a wrong scale does.
-WRONG_GAIN, WRONG_REST = 0.15, 0.5
 DISCARDING = {
     "Relu",
     "Clip",
@@ -126,7 +124,7 @@ def _measure(inner: LayerPair, rule: Rule) -> tuple[list[Layer], set[str]]:
         suspects = [layer for layer in found if layer.added > rule.explained]
         if rule.quantized:  # a layer that amplifies what it inherits does that to hidden grids too
             suspects = [x for x in suspects if x.added > x.inherited]
-            suspects = [x for x in suspects if _is_off_grid(inner, x.tensor, values, ranges)]
+            suspects = [x for x in suspects if is_off_grid(inner, x.tensor, values, ranges)]
         own = _own_noise(inner, [x.tensor for x in suspects], values, rule.rounding)
         wrong |= {
             x.tensor for x in suspects if x.added > exact.RUNTIME_NOISE * own.get(x.tensor, 0)
@@ -146,28 +144,9 @@ def _own_noise(
     except session.ERRORS:  # what was nudged holds sizes or indices, although it is real
         return {}
     pairs = {k: (values.local[k], inner.probe.real(k, array)) for k, array in moved.items()}
-    return {k: _distance(a, b, _size(a)) for k, (a, b) in pairs.items() if a.shape == b.shape}
-
-
-def _is_off_grid(
-    inner: LayerPair, name: str, values: Values, ranges: dict[str, tuple[float, float]]
-) -> bool:
-    """Whether a quantized layer is further off than clipping and rounding can take it."""
-    twin, local, converted = inner.twins[name], values.local[name], values.converted[name]
-    if (np.isfinite(local) & ~np.isfinite(converted)).any():
-        return True
-    kept = ~metrics.masked(local)  # a quantized mask is made only as deep as it has to be
-    local, converted = (side * kept for side in metrics.widen(local, converted))
-    if twin.name in ranges:
-        low, high = (bound / twin.gains(local.ndim) for bound in ranges[twin.name])
-        local, step = local.clip(low, high), (high - low) / 255
-    else:  # a grid may lie inside the layer
-        step = np.diff(np.unique(converted)).min(initial=np.inf)
-    error = converted - local
-    error -= error.clip(-step, step)
-    size = _size(local)
-    gain = abs(metrics.dot(error, local)) / size
-    return gain > WRONG_GAIN or metrics.energy(error) > WRONG_REST**2 * size
+    return {
+        k: _distance(a, b, metrics.size(a)) for k, (a, b) in pairs.items() if a.shape == b.shape
+    }
 
 
 def _readers(inner: LayerPair, layers: list[Layer]) -> dict[str, list[Layer]]:
@@ -226,11 +205,11 @@ def _layer(
     main, *others = inner.probe.layer(name, inner.twins)
     a, b = metrics.widen(source, converted)
     scores = main.op_type == "Sigmoid" or (name in inner.pair.outputs and metrics.are_scores(a))
-    size = _size(a, metrics.SMALLEST_SCORE if scores else rule.smallest)
+    size = metrics.size(a, metrics.SMALLEST_SCORE if scores else rule.smallest)
     difference = a - b
     error = metrics.energy(difference)
     # Once a fault has blown values up, rounding errors are as large as those values.
-    local_size = max(size, _size(local))
+    local_size = max(size, metrics.size(local))
     broken = bool((np.isfinite(local) & ~np.isfinite(converted)).any())
     return Layer(
         node=node_name(main),
@@ -248,10 +227,6 @@ def _layer(
         quant_range=inner.twins[name].source_range(ranges),
         histogram=_histogram(a, b),
     )
-
-
-def _size(array: Array, smallest: float = 1e-15) -> float:
-    return max(metrics.energy(metrics.widen(array, array)[0]), array.size * smallest**2)
 
 
 def _distance(a: Array, b: Array, size: float) -> float:

@@ -74,6 +74,11 @@ def energy(array: Array) -> float:
     return dot(flat, flat)
 
 
+def size(array: Array, smallest: float = 1e-15) -> float:
+    """The energy to measure errors against: at least that of values as large as `smallest`."""
+    return max(energy(widen(array, array)[0]), array.size * smallest**2)
+
+
 def decibels(signal: float, noise: float) -> float:
     if noise == 0 or signal == 0:
         return MAX_DB if noise == 0 else -MAX_DB

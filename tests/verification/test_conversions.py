@@ -141,3 +141,19 @@ def test_layers_are_followed_through_folded_channel_shuffles(tmp_path):
     report = converters.convert(source, out=tmp_path, layers=True).report
     assert report.first_divergence is None
     assert sum(layer.op == "Conv" for layer in report.layers) >= 70
+
+
+@pytest.mark.parametrize("target", ["litert", "onnx", "openvino"])
+@pytest.mark.parametrize("overrun", ["input", "output"])
+def test_one_sample_that_overruns_a_ports_grid_is_no_wrong_layer(tmp_path, target, overrun):
+    rng = np.random.default_rng(1)
+    samples = rng.uniform(-1, 1, (100, 40, 64)).astype("f")
+    weights = rng.normal(0.5, 1, (64, 48)).astype("f")
+    np.save(tmp_path / "usual.npy", samples)
+    samples[7] = 2 * samples[7] if overrun == "input" else 0.1 * samples[7] + 0.9
+    np.save(tmp_path / "rare.npy", samples)
+    graph = "g (float[1,40,64] x) => (float[1,40,48] y) { y = MatMul(x, w) }"
+    source = onnx_file(tmp_path, graph, w=weights)
+    options = {"calibration": tmp_path / "usual.npy", "inputs": tmp_path / "rare.npy"}
+    result = converters.convert(source, target, tmp_path / "out", precision="int8", **options)
+    assert result.verdict == "verified", result.report.reason

@@ -69,7 +69,8 @@ class Channels:
                 self._pin(x)
             shape = [size if a == axis else 1 for a, size in enumerate(node.output.shape)]
             return [self._fresh(shape)]
-        if not any(value in self.ids for value in node.inputs):
+        is_empty = any(0 in value.shape for value in node.outputs)
+        if is_empty or not any(value in self.ids for value in node.inputs):
             return None
         if op == "Clip" and attrs["min"] == 0:
             # A channel only grows to its tensor's peak, so the bound cuts nothing that the range

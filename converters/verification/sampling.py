@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -84,17 +85,24 @@ class Sampler:
         split = data.open_samples(inputs, self.specs, self.pair.options)
         if not 1 < len(split) <= MOST_TRACED_BATCH or not any(map(has_open_batch, self.specs)):
             return split
-        try:
-            self._given(0, split)
-        except SourceFails:
-            self.specs = [
-                s.model_copy(update={"shape": [len(split), *s.shape[1:]]})
-                if has_open_batch(s)
-                else s
-                for s in self.specs
-            ]
-            return data.open_samples(inputs, self.specs, self.pair.options)
+        if self._runs_on(split):
+            return split
+        specs = [
+            s.model_copy(update={"shape": [len(split), *s.shape[1:]]}) if has_open_batch(s) else s
+            for s in self.specs
+        ]
+        with suppress(Refusal):  # the samples are not stored as one batch
+            if self._runs_on(whole := data.open_samples(inputs, specs, self.pair.options)):
+                self.specs = specs
+                return whole
         return split
+
+    def _runs_on(self, samples: data.Samples) -> bool:
+        try:
+            self._given(0, samples)
+        except SourceFails:
+            return False
+        return True
 
     @cached_property
     def seeds(self) -> Seeds:

@@ -251,3 +251,10 @@ def test_sensitive_matrix_products_keep_int8_weights(tmp_path, target):
     report = convert(tmp_path, onnx_model(text, w1=w1, w2=w2), target).report
     kept = {row["node"]: row["extra_bytes"] for row in report.details["quantization"]["kept"]}
     assert report.verdict == "verified" and "down" in kept and not any(kept.values())
+
+
+def test_an_empty_slice_of_a_layer_is_calibrated(tmp_path):
+    text = """g (float[1,64] x) => (float[1,12] y, float[1,0] none) {
+        h = MatMul(x, w)  y = MatMul(h, v)  none = Slice(h, zero, zero, one) }"""
+    model = onnx_model(text, w=(64, 80), v=(80, 12), zero=np.int64([0]), one=np.int64([1]))
+    assert convert(tmp_path, model).verdict == "verified"

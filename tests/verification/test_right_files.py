@@ -48,6 +48,15 @@ def test_a_batch_that_is_called_dynamic_but_built_in_is_found(verify, tmp_path):
         assert verify(graph, weights={"shape": np.int64([2, 6])}, **options).verdict == "verified"
 
 
+def test_a_source_that_fails_on_well_shaped_samples_is_the_one_blamed(verify, tmp_path):
+    (tmp_path / "in").mkdir()
+    for index in range(3):
+        np.save(tmp_path / "in" / f"{index}.npy", np.full((1, 4), 999))
+    graph = "g (int64[N,4] ids) => (float[N,4,2] y) { y = Gather(table, ids) }"
+    report = verify(graph, weights={"table": (5, 2)}, inputs=tmp_path / "in")
+    assert report.verdict == "not_run" and "ids [1, 4]" in report.reason
+
+
 def test_inputs_of_the_wrong_shape_are_refused(verify, tmp_path):
     np.savez(tmp_path / "in.npz", x=np.ones((7, 7), "f"))
     with pytest.raises(Refusal, match="shape"):

@@ -10,6 +10,7 @@ from studio.pages.widgets import markup, words
 from studio.service.views import Job, Upload
 
 MOST_RESULTS = 60
+READING_SECONDS = 30
 _SHARED_OPTIONS = (
     "shape",
     "cut_inputs",
@@ -96,11 +97,15 @@ def _try_all(model: Upload, jobs: list[Job]) -> None:
         options = {name: start[name] for name in _SHARED_OPTIONS if name in start}
         if data != start.get("calibration"):
             options |= {"calibration": data, "labels": None}
+        inspection = desk.jobs.ask("inspect", wait=READING_SECONDS, model=model.id).report
+        quantized = inspection and inspection["quantized"]
         for precision in precisions:
             suited = {
                 k: v
                 for k, v in options.items()
                 if options_form.suits_precision(k, precision, False)
             }
+            if quantized and precision != "fp32":  # which keeps it as it is
+                suited["dequantize"] = True
             desk.jobs.convert(model.id, suited | {"target": target, "precision": precision})
         st.rerun()

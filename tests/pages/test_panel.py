@@ -178,6 +178,15 @@ def test_speed_graph_and_what_to_take_away(tab, detector, tmp_path):
     tab.sees("Lowest score")  # a result opens on Outputs, whichever tab was open before
 
 
+def test_try_all_precisions_of_a_quantized_model(tab, studio, convert_sample, tmp_path):
+    job = convert_sample("likeness", target="onnx", precision="int8")
+    file = tmp_path / "quantized.onnx"
+    file.write_bytes(studio.api.get(f"/api/jobs/{job['id']}/files/model.onnx").content)
+    tab.open(f"/model?model={studio.upload(file)}").click("Try all precisions")
+    for precision in ("int8", "fp16", "dynamic"):
+        expect(tab.row(f"LiteRT {precision}")).to_contain_text("Verified")
+
+
 def test_try_all_precisions_fills_the_table_and_any_two_can_be_compared(tab, convert_sample):
     tab.open(f"/model?model={convert_sample('digits')['model']}").click("Try all precisions")
     for precision in ("fp32", "fp16", "dynamic", "int8", "int16x8", "int4"):

@@ -50,8 +50,9 @@ def show(job: Job, report: Report) -> None:
         (i for i, each in enumerate(layers) if first and each.tensor == first.tensor), most
     )
     st.session_state.setdefault(key, start)
-    with st.container(border=True, key="card-layers"):
-        _chart(layers, key)
+    if len(layers) > 1:
+        with st.container(border=True, key="card-layers"):
+            _chart(layers, key)
     index = st.selectbox(
         "Layer",
         range(len(layers)),

@@ -45,7 +45,7 @@ def _figures(report: Report) -> list[tuple[str, str, str]]:
     source, converted, task = report.source, report.converted, report.task
     origin = _ORIGINS.get(report.sample_origin or "", "input")
     tiles = []
-    if task and task.metric != "SQNR":
+    if task and task.metric != "SQNR" and report.sample_origin != "seeded":  # noise has no task
         name, _, figure = str(task).rpartition(" ")
         tiles.append((name.capitalize(), figure, f"on {words.count(task.samples, origin)}"))
     if task and task.converted_accuracy is not None:

@@ -70,6 +70,10 @@ def convert_into(
             from converters.weights import export_weights
 
             export_weights(job.hub, folder / "weights.npz")
+        if not job.kept_precision and _passes_through_quantized(job, written.model):
+            from converters.verification.precision import stored_precision
+
+            job.kept_precision = stored_precision(written.model)
         report = unverified(source, written, options)
         _save_example(report.model_copy(update={"options": recipe(options)}), folder)
         if not options.verify:
@@ -128,6 +132,13 @@ def is_quantized(proto: onnx.ModelProto) -> bool:
 
     nodes = (node for body, _ in protos.bodies(proto) for node in body.node)
     return any(node.op_type.startswith(_QUANTIZED_OPS) for node in nodes)
+
+
+def _passes_through_quantized(job: Conversion, result: ModelFile) -> bool:
+    """These targets take a hub as it is, without the quantizer seeing it."""
+    direct = result.format in ("onnx", "openvino", "tensorrt") and job.source.format == "onnx"
+    kept = job.options.precision == "fp32" and not job.options.dequantize
+    return direct and kept and is_quantized(job.hub.proto)
 
 
 def check_source(model: ModelFile) -> None:

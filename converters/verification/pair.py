@@ -243,6 +243,17 @@ class Pair:
         return not known or stored_precision(self.converted_file) == "int8"
 
     @cached_property
+    def _rounded_alike(self) -> bool:
+        """By default ONNX Runtime rounds what it multiplies by int8 weights, in both files."""
+        formats = {self.source_file.format, self.converted_file.format}
+        if formats != {"onnx"} or self.precision != "fp32" or not self.wiring:
+            return False
+        return (
+            any(node.op_type == "DequantizeLinear" for node in self.wiring.makers.values())
+            and self.source_precision == stored_precision(self.converted_file) == "dynamic"
+        )
+
+    @cached_property
     def images(self) -> dict[str, ImageInput]:
         found = {spec.name: ImageInput.of(spec, self.options) for spec in self.source.inputs}
         return {name: image for name, image in found.items() if image}
@@ -272,7 +283,7 @@ class Pair:
     def run_source(self, feed: Feed) -> Feed:
         self._make_room_for(self.source)
         with blaming(SourceFails, "The source does not run"):
-            found = self.source.reference(feed)
+            found = (self.source.run if self._rounded_alike else self.source.reference)(feed)
         return {
             k: pairing.real(np.array(found[k]), link.source) for k, link in self.outputs.items()
         }

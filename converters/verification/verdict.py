@@ -106,12 +106,6 @@ def _rounds_elsewhere(pair: Pair) -> str:
             " The source rounds whole tensors as it runs. LiteRT does not repeat that, so the "
             "source's own loss counts as a difference. Convert the float model instead."
         )
-    weights_only = pair.source_precision == "dynamic" and "DequantizeLinear" in ops
-    if weights_only and pair.precision == "fp32" and target in ("litert", "onnx"):
-        return (
-            " The runtime may round what it multiplies by quantized weights. Convert with "
-            "--precision dynamic to allow that, or with --dequantize to prevent it."
-        )
     return ""
 
 

@@ -188,14 +188,16 @@ def test_a_product_of_integers_is_exact(tmp_path, rows):
     assert (report.verdict, report.comparisons[0].max_error) == ("verified", 0)
 
 
-def test_quantized_weights_alone_fail_as_fp32_with_remedies_that_work(tmp_path):
+@pytest.mark.parametrize("target", ["litert", "onnx", "openvino", "tensorrt"])
+def test_quantized_weights_alone_stay_so_and_lose_nothing(tmp_path, target):
     text = "g (float[2,64] x) => (float[2,80] y) { k = DequantizeLinear(w, s)  y = MatMul(x, k) }"
     stored = np.random.default_rng(0).integers(-127, 128, (64, 80), np.int8)
     model = onnx_model(text, w=stored, s=np.float32(0.01))
-    report = convert(tmp_path / "a", model, precision="fp32").report
-    assert report.verdict == "mismatch" and "--precision dynamic" in report.reason
-    assert convert(tmp_path / "b", model, precision="dynamic").verdict == "verified"
-    assert convert(tmp_path / "c", model, precision="fp32", dequantize=True).verdict == "verified"
+    kept = convert(tmp_path / "a", model, target, precision="fp32").report
+    assert kept.exit_code == 0 and kept.comparisons[0].relative_error < 1e-5
+    assert kept.precision == "dynamic" and kept.converted.size_bytes < 2 * stored.size
+    floats = convert(tmp_path / "b", model, target, precision="fp32", dequantize=True).report
+    assert (floats.exit_code, floats.precision) == (0, "fp32")
 
 
 def test_a_dynamically_quantized_source_that_loses_much_is_named_as_the_cause(tmp_path):

@@ -12,6 +12,7 @@ import numpy as np
 from converters.core.graph import Graph, Node, Quant, Value
 from converters.core.rewrite import Rewriter, rewrite
 from converters.formats.litert import xnnpack
+from converters.formats.onnx import protos
 from converters.passes.padding import needs_explicit_padding
 from converters.quantize import Rules, quantize
 from converters.quantize.account import listed, record
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # These have integer kernels too, but lose so much that only a device without floats uses them.
 _LAST_RESORT = frozenset({"Gelu", "Abs", "Exp", "Log", "Rsqrt", "ReduceSum", "LogSoftmax", "Elu"})
 _NO_INT16 = frozenset({"PRelu", "HardSwish", "Elu", "Log", "Expand"})
+_ROUNDING = ("DynamicQuantize", "MatMulInteger", "QAttention")
 
 
 def rules_for(job: Conversion) -> Rules:
@@ -73,12 +75,20 @@ def after_layout(graph: Graph, job: Conversion) -> Graph:
         _note_float_layers(graph, job)
     hybrid = cache(_hybrid_weights)
     exact = _cast_to_integers(graph)
-    for node in graph.walk():
+    for node in graph.walk() if _allows_rounding(job) else ():
         may_round = node.op == "Linear" and node not in exact
         if may_round and (maker := node.inputs[1].made_by("DequantizeLinear")):
             node.inputs[1] = hybrid(maker)
     graph.sweep()
     return graph
+
+
+def _allows_rounding(job: Conversion) -> bool:
+    """Activations stay unrounded where the source quantizes its weights alone, and is kept."""
+    if (job.options.precision, job.kept_precision) != ("fp32", "dynamic"):
+        return True
+    nodes = (node for body, _ in protos.bodies(job.hub.proto) for node in body.node)
+    return job.source.format == "litert" or any(n.op_type.startswith(_ROUNDING) for n in nodes)
 
 
 def _cast_to_integers(graph: Graph) -> set[Node | None]:

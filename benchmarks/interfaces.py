@@ -117,8 +117,11 @@ class Interfaces:
     def rehearse(self, request: Request) -> str | None:
         """Load the route's libraries. Gives the refusal's first line, if there is one."""
         options = {"precision": request.precision, **request.data}
+        slow = request.data and request.target != "nngen"  # which alone refuses many classifiers
         try:
-            converters.convert(request.model, request.target, self.out, **options)
+            converters.convert(
+                SAMPLE if slow else request.model, request.target, self.out, **options
+            )
         except Refusal as refusal:
             return str(refusal).splitlines()[0]
         return None

@@ -112,9 +112,8 @@ class Inserter:
 
     def rounded(self, node: Node) -> Rounded:
         least: Array | float = 0.0
-        if self.scheme.dtype.itemsize == 1 and (
-            span := self.calibration.ranges.get(node.inputs[0])
-        ):
+        if span := self.calibration.ranges.get(node.inputs[0]):
+            # Also where the file's bias is float, since ONNX Runtime makes an int32 of it.
             least = np.abs(layers.bias_of(node)) / (self.scheme.grid(span).scale * _LARGEST_BIAS)
         return self._rounder(node, 8, least)
 

@@ -258,3 +258,16 @@ def test_an_empty_slice_of_a_layer_is_calibrated(tmp_path):
         h = MatMul(x, w)  y = MatMul(h, v)  none = Slice(h, zero, zero, one) }"""
     model = onnx_model(text, w=(64, 80), v=(80, 12), zero=np.int64([0]), one=np.int64([1]))
     assert convert(tmp_path, model).verdict == "verified"
+
+
+@pytest.mark.parametrize("target", ["onnx", "litert"])
+@pytest.mark.parametrize("precision", ["int8", "int16x8"])
+def test_a_bias_that_dwarfs_its_weights_fits_an_int32(tmp_path, target, precision):
+    """ONNX Runtime turns even a float bias into one, at the input's scale times the weights'."""
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=(6, 4, 3, 3)) * np.reshape([1, 1e-3, 1e-5, 1e-7, 1, 1], (6, 1, 1, 1))
+    text = "g (float[1,4,7,9] x) => (float[1,5,5,7] y) { c = Conv(x, w, b)  y = Conv(c, v) }"
+    bias = np.float32([1, 5, -5, 5, 0, -1])
+    model = onnx_model(text, w=weights.astype(np.float32), b=bias, v=(5, 6, 1, 1))
+    report = convert(tmp_path, model, target, precision, integer_only=True).report
+    assert report.verdict == "verified" and report.sqnr_db > 28

@@ -83,7 +83,7 @@ def _figures(comparison: OutputComparison | None) -> str:
 
 
 def _model(model: ModelSummary) -> list[str]:
-    ran = [f"{model.latency_ms:.3g} ms"] if model.latency_ms is not None else []
+    ran = [f"{float(f'{model.latency_ms:.3g}'):g} ms"] if model.latency_ms is not None else []
     ran += [f"{model.runtime} on {model.device}"] if model.runtime else []
     return [model.file, _size(model.size_bytes), ", ".join(ran)]
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from converters.formats.base import ModelFile, Written
+from converters.intake.wire import external_files
 from converters.interface import Record, TensorSpec
 from converters.options import Options
 
@@ -36,6 +37,7 @@ class ModelSummary(Record):
         else:
             beside = {"onnx": [".onnx.data", ".onnx_data", ".data"], "openvino": [".bin"]}
             files = [path, *(path.with_suffix(suffix) for suffix in beside.get(format, []))]
+            files += external_files(path) if format == "onnx" else ()
         size = sum(file.stat().st_size for file in set(files) if file.is_file())
         return cls(format=format, file=path.name, size_bytes=size)
 

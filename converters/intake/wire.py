@@ -1,13 +1,17 @@
-"""Tell the protobuf formats apart by their top-level fields, without reading their contents."""
+"""Tell the protobuf formats apart, and find an ONNX file's companions, without parsing them."""
 
 from __future__ import annotations
 
+import re
+from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 _VARINT, _BYTES = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _ONNX_FIELDS = {1: _VARINT, 5: _VARINT, **dict.fromkeys((2, 3, 4, 6, 7, 8), _BYTES)}
 _MAX_FIELDS = 500_000
+_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f])")  # a key, and its value's length
+_GRAPH_BYTES = 16 << 20  # more than any graph takes without its weights
 
 
 class Field(NamedTuple):
@@ -39,6 +43,15 @@ def protobuf_format(file: IO[bytes], size: int) -> tuple[str, int] | None:
     if first.number == 1 and kinds.get(100) == _BYTES:
         return "caffe", needed
     return None
+
+
+def external_files(model: Path) -> set[Path]:
+    """The files in its own folder that an ONNX model keeps weights in."""
+    with model.open("rb") as file:
+        head = file.read(_GRAPH_BYTES)
+    found = {head[key.end() : key.end() + ord(key[1])] for key in _LOCATION.finditer(head)}
+    names = (PurePosixPath(name.decode(errors="replace")) for name in found)
+    return {model.parent / n for n in names if not n.is_absolute() and ".." not in n.parts}
 
 
 def _opens_with(file: IO[bytes], message: Field, *numbers: int) -> bool:

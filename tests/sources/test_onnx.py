@@ -40,6 +40,15 @@ def test_external_weights_stay_on_disk(tmp_path):
     assert read(split_model(tmp_path)).proto.ByteSize() < 1000
 
 
+@pytest.mark.parametrize("saving", [{"location": "w é.bin"}, {"all_tensors_to_one_file": False}])
+def test_a_models_size_counts_its_weights_whatever_their_files_are_called(tmp_path, saving):
+    text = "g (float[2,64] x) => (float[2,48] y) { a = MatMul(x, w)  y = MatMul(a, v) }"
+    model = onnx_model(text, w=(64, 80), v=(80, 48))
+    onnx.save(model, tmp_path / "net.onnx", save_as_external_data=True, **saving)
+    whole = sum(file.stat().st_size for file in tmp_path.iterdir())
+    assert converters.inspect(tmp_path / "net.onnx").size_bytes == whole > 30_000
+
+
 def test_missing_and_truncated_weights_are_named(tmp_path):
     path, data = split_model(tmp_path), tmp_path / "model.onnx.data"
     os.truncate(data, 100)

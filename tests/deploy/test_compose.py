@@ -102,7 +102,7 @@ def test_a_browser_converts_in_a_container_and_no_one_else_reaches_it(stack, bro
     other = Tab(browser, stack.url).sign_in("bob")
     other.go("Jobs").sees("No jobs yet")
     other.page.goto(tab.page.url)
-    expect(other.page.get_by_role("alert")).to_contain_text(job["id"])
+    other.sees("Nothing here", f"There is no job {job['id']!r}")
     expect(other.page.get_by_text(MODEL.name)).to_have_count(0)
 
 

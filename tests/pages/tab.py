@@ -79,6 +79,9 @@ class Tab:
 
     def choose(self, label, words):
         field = self.page.get_by_role("combobox", name=label)
+        # A list closes when the page scrolls, so the scrolling has to be over before it opens.
+        field.evaluate("field => field.scrollIntoView({ block: 'center' })")
+        self.settle()
         field.click()
         field.fill(words)
         self.page.get_by_role("option").filter(has_text=words).first.click()

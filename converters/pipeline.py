@@ -130,8 +130,7 @@ def check(job: Conversion) -> None:
 def is_quantized(proto: onnx.ModelProto) -> bool:
     from converters.formats.onnx import protos
 
-    nodes = (node for body, _ in protos.bodies(proto) for node in body.node)
-    return any(node.op_type.startswith(_QUANTIZED_OPS) for node in nodes)
+    return any(op.startswith(_QUANTIZED_OPS) for op in protos.op_types(proto))
 
 
 def _passes_through_quantized(job: Conversion, result: ModelFile) -> bool:

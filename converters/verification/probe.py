@@ -91,7 +91,7 @@ class Probe:
         if not ends:
             return {}
         model = self.model(ends, given)
-        settings = session.literal_settings(session.op_types(model))
+        settings = session.literal_settings(protos.op_types(model))
         found = zip(ends, self._call(model, settings, given), strict=True)
         return {name: array for name, array in found if isinstance(array, np.ndarray)}
 
@@ -106,7 +106,7 @@ class Probe:
                 op_type="Size", input=[value.name], output=[f"{value.name} (size)"]
             )
             value.name += " (size)"
-        settings = session.literal_settings(session.op_types(model))
+        settings = session.literal_settings(protos.op_types(model))
         settings.execution_order = (
             ort.ExecutionOrder.PRIORITY_BASED
         )  # Size first, to free its input

@@ -87,8 +87,8 @@ def _allows_rounding(job: Conversion) -> bool:
     """Activations stay unrounded where the source quantizes its weights alone, and is kept."""
     if (job.options.precision, job.kept_precision) != ("fp32", "dynamic"):
         return True
-    nodes = (node for body, _ in protos.bodies(job.hub.proto) for node in body.node)
-    return job.source.format == "litert" or any(n.op_type.startswith(_ROUNDING) for n in nodes)
+    ops = protos.op_types(job.hub.proto)
+    return job.source.format == "litert" or any(op.startswith(_ROUNDING) for op in ops)
 
 
 def _cast_to_integers(graph: Graph) -> set[Node | None]:

@@ -26,6 +26,10 @@ def bodies(model: onnx.ModelProto) -> Iterator[tuple[Body, int]]:
         pending += [(graph, depth + 1) for node in body.node for graph in subgraphs(node)]
 
 
+def op_types(proto: onnx.ModelProto) -> set[str]:
+    return {node.op_type for body, _ in bodies(proto) for node in body.node}
+
+
 def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
     """Every stored tensor: initializers and attributes, sparse or dense, at any depth."""
     for body, _ in bodies(model):

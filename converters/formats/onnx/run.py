@@ -58,7 +58,7 @@ class OnnxRunner(Runner):
             if node.op_type != "Constant"
             for name in filter(None, node.output)
         ]
-        self._ops = session.op_types(proto)
+        self._ops = protos.op_types(proto)
         external = any(tensor.external_data for tensor in protos.tensors(proto))
         mended = external or protos.opset(proto) == protos.NEWEST_RUNNABLE_OPSET
         changed = options.cut_inputs or options.cut_outputs or (mended and not stored)

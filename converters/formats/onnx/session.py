@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-import onnx
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
@@ -53,11 +52,7 @@ def start(
 
 def start_literal(hub: Hub) -> ort.InferenceSession:
     """A session that computes each node as it is written."""
-    return start(hub, literal_settings(op_types(hub.proto)))
-
-
-def op_types(proto: onnx.ModelProto) -> set[str]:
-    return {node.op_type for body, _ in protos.bodies(proto) for node in body.node}
+    return start(hub, literal_settings(protos.op_types(hub.proto)))
 
 
 def literal_settings(ops: set[str]) -> ort.SessionOptions:
